@@ -1,0 +1,48 @@
+"""The buffer: JSON that lasts for one run and stays out of the model's context."""
+
+import msgspec
+
+from .errors import InvalidValue
+from .jsonvalue import Json
+from .limits import Limits
+
+MAX_KEY_LENGTH = 256
+
+
+class Buffer:
+    """Keeps `values`, which belongs to the run's state, within the limits."""
+
+    def __init__(self, limits: Limits, values: dict[str, msgspec.Raw] | None = None) -> None:
+        self.values = {} if values is None else values
+        self._limits = limits
+        self._size = sum(map(len, self.values.values()))
+
+    def store(self, key: str, value: Json) -> None:
+        limits, old = self._limits, self.values.get(key)
+        size = self._size + len(value) - (0 if old is None else len(old))
+        if len(key) > MAX_KEY_LENGTH:
+            raise InvalidValue(f"A buffer key is at most {MAX_KEY_LENGTH} characters.")
+        if size > limits.max_buffer_bytes:
+            raise InvalidValue(
+                f"The buffer is full: max_buffer_bytes is {limits.max_buffer_bytes:,}."
+            )
+        if old is None and len(self.values) >= limits.max_buffer_keys:
+            raise InvalidValue(
+                f"The buffer is full: max_buffer_keys is {limits.max_buffer_keys:,}."
+            )
+        self.values[key] = msgspec.Raw(value)
+        self._size = size
+
+    def store_new(self, stem: str, value: Json) -> str:
+        """Store under a key that is not taken, and return the key."""
+        number = len(self.values) + 1
+        while (key := f"{stem}_{number}") in self.values:
+            number += 1
+        self.store(key, value)
+        return key
+
+    def delete(self, key: str) -> None:
+        self._size -= len(self.values.pop(key, b""))
+
+    def sizes(self) -> dict[str, int]:
+        return {key: len(value) for key, value in self.values.items()}

@@ -1,0 +1,58 @@
+"""The exceptions that actlet raises, and the ones that Actions and plugins raise to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .provider import SandboxReport
+
+
+class ActletError(Exception):
+    """The base of every error that actlet defines."""
+
+
+class ConfigurationError(ActletError, ValueError):
+    """An Action, plugin, limit or argument cannot be used as given."""
+
+
+class ActionError(ActletError):
+    """Raise this in an Action to show `message` to the program and the model.
+
+    Any other exception crosses as its type alone. A `transient` error is retried if the Action
+    is replay-safe and has `retry`.
+    """
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.message = str(message)
+        self.transient = transient
+
+
+class InvalidValue(ActletError, ValueError):
+    """A value is not JSON, or breaks a contract or a limit. The message names the path."""
+
+
+class ModelError(ActletError):
+    """A model request failed for good. The message is safe to log: it holds no credential."""
+
+
+class Overloaded(ActletError):
+    """The runtime is at a limit and took no work. Try again later."""
+
+
+class StaleDecision(ActletError):
+    """A decision has run already, was released, or was made for a catalog that has changed."""
+
+
+class SandboxUnavailable(ActletError):
+    """No provider proved the required isolation, so nothing ran. `reports` has the details."""
+
+    def __init__(self, reports: Sequence[SandboxReport]) -> None:
+        self.reports = tuple(reports)
+        super().__init__(self.reports)
+
+    def __str__(self) -> str:
+        lines = [f"- {r.provider}: {r.problem} {r.fix or ''}".rstrip() for r in self.reports]
+        return "\n".join(["No sandbox is available, so no program was run.", *lines])

@@ -1,0 +1,134 @@
+"""Typed events, for `Runtime.stream` and observers. Nothing in a run depends on them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+import msgspec
+
+from .decisions import Decision, Turn
+from .models import ModelReply, ModelRequest
+from .provider import SandboxReport
+from .records import CallRecord, Failure, Observation, Result
+from .state import Run
+
+logger = logging.getLogger("actlet")
+
+
+class Event(msgspec.Struct, kw_only=True, frozen=True, tag_field="type"):
+    """Events share objects with the run, so read them and change nothing."""
+
+    run_id: str
+    request_id: str
+    time: float = msgspec.field(default_factory=time.time)
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class RunStarted(Event, frozen=True, tag="run.started"):
+    task: str
+    protocol: str
+
+
+class RoundStarted(Event, frozen=True, tag="round.started"):
+    round: int
+
+
+class ModelStarted(Event, frozen=True, tag="model.started"):
+    model: str
+    request: ModelRequest
+
+
+class ModelText(Event, frozen=True, tag="model.text"):
+    """A piece of the model's text. Models are asked to stream only under `Runtime.stream`."""
+
+    text: str
+
+
+class ModelFinished(Event, frozen=True, tag="model.finished"):
+    model: str
+    duration: float
+    reply: ModelReply | None
+    error: Failure | None = None
+
+
+class PlanReady(Event, frozen=True, tag="action.plan_ready"):
+    round: int
+    decision: Decision
+
+
+class ProgramStarted(Event, frozen=True, tag="program.started"):
+    record: CallRecord
+    source: str
+    provider: str
+
+
+class CallStarted(Event, frozen=True, tag="call.started"):
+    """An attempt begins. Observers get this in the context that the function will run in."""
+
+    record: CallRecord
+
+
+class CallSettled(Event, frozen=True, tag="call.settled"):
+    record: CallRecord
+
+
+class ProgramSettled(Event, frozen=True, tag="program.settled"):
+    result: Result
+
+    @property
+    def programmatic_observation(self) -> Observation | None:
+        return self.result.programmatic_observation
+
+
+class RoundFinished(Event, frozen=True, tag="round.finished"):
+    round: int
+    turn: Turn
+    buffer: dict[str, int]
+    """The size in bytes of each value in the run's buffer."""
+
+
+class RunFinished(Event, frozen=True, tag="run.finished"):
+    """The last event: the run completed, paused, failed or was cancelled."""
+
+    run: Run
+
+
+class SandboxProbed(Event, frozen=True, tag="sandbox.probed"):
+    report: SandboxReport
+
+
+class Observer(Protocol):
+    """Gets every event, on the event loop, so it must be quick.
+
+    If it has an `enabled` attribute, that is read as each run starts.
+    """
+
+    def observe(self, event: Event) -> None: ...
+
+
+class Emitter:
+    """Sends one run's events. Check `listeners` first where building an event would cost."""
+
+    def __init__(self, run_id: str, request_id: str, observers: Iterable[Observer]) -> None:
+        self._run_id = run_id
+        self._request_id = request_id
+        self.listeners: list[Callable[[Event], None]] = [
+            o.observe for o in observers if getattr(o, "enabled", True)
+        ]
+        self.streaming = False
+
+    def stream_to(self, listener: Callable[[Event], None]) -> None:
+        self.listeners.append(listener)
+        self.streaming = True
+
+    def __call__(self, kind: Callable[..., Event], *fields: Any) -> None:
+        event = kind(*fields, run_id=self._run_id, request_id=self._request_id)
+        for listener in self.listeners:
+            try:
+                listener(event)
+            except Exception:
+                logger.exception("An observer failed on %s; the run goes on.", event.type)

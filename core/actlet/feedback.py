@@ -1,0 +1,142 @@
+"""All that a model is told of a result: bounded JSON text, with the rest left in the buffer."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from .buffer import Buffer
+from .catalog import View
+from .errors import InvalidValue
+from .jsonvalue import Json, clip, decode
+from .records import CallRecord, Result
+
+_MAX_SHAPE_BYTES = 600
+_MAX_LISTED = 8
+
+
+def program_feedback(result: Result, view: View, buffer: Buffer | None, budget: int) -> str:
+    """The return value and prints, or what is needed to repair the program."""
+    assert result.record is not None
+    shown: dict[str, Any] = {}
+    if error := result.error:
+        shown["error"] = {"kind": error.kind, "message": _fit(error.message, budget // 4)}
+        lines = result.record.arguments["program"].replace("\r\n", "\n").split("\n")
+        if error.line and 0 < error.line <= len(lines):
+            code = _fit(lines[error.line - 1].strip(), min(200, budget // 16))
+            shown["error"] |= {"line": error.line, "code": code}
+    # A program that swallowed failures must not look like a clean success.
+    if result.calls and (error or not all(call.ok for call in result.calls)):
+        _add(shown, "calls", _tally(result.calls), budget // 2)
+    if error and (shapes := _open_shapes(result.calls, view)):
+        _add(shown, "result_shapes", shapes, budget * 3 // 4)
+    value = result.record.result_json
+    has_value = not error and (result.value is not None or not result.logs)
+    if result.logs:
+        room = _room(shown, budget)
+        shown["prints"] = _fit(result.logs, room - min(len(value), room // 2) * has_value - 32)
+    if has_value:
+        shown |= show_value("value", value, buffer, _room(shown, budget))
+    return _text(shown, budget)
+
+
+def call_feedback(record: CallRecord, buffer: Buffer | None, budget: int) -> str:
+    """The result of one direct call."""
+    if record.ok:
+        return _text(show_value("result", record.result_json, buffer, budget - 16), budget)
+    return _text({"status": record.status, "error": _fit(record.error or "", budget - 48)}, budget)
+
+
+def show_value(label: str, value: Json, buffer: Buffer | None, room: int) -> dict[str, Any]:
+    """The value itself if it fits in `room` bytes; otherwise its buffer key, shape and start."""
+    if len(value) <= room:
+        return {label: msgspec.Raw(value)}
+    shown: dict[str, Any] = {"too_large_bytes": len(value)}
+    if buffer is not None:
+        try:
+            shown["buffer_key"] = buffer.store_new(label, value)
+        except InvalidValue as error:
+            shown["not_stored"] = str(error)
+    _add(shown, "shape", shape(value), room // 2)
+    start = bytes(memoryview(value)[:1000]).decode(errors="ignore")
+    _add(shown, "preview", _fit(start + "[...]", min(1000, _room(shown, room))), room)
+    return shown
+
+
+def shape(value: Json) -> str:
+    """The keys and types of a value, without its data."""
+    return clip(_shape([decode(value)], 5), _MAX_SHAPE_BYTES)
+
+
+def _shape(samples: list[Any], depth: int) -> str:
+    forms = []
+    if objects := [s for s in samples if isinstance(s, dict)]:
+        keys = [*dict.fromkeys(key for item in objects for key in islice(item, 21))]
+        members = [
+            f"{clip(key, 40)!r}: {_shape([o[key] for o in objects if key in o], depth - 1)}"
+            for key in keys[: 20 if depth else 0]
+        ]
+        forms.append("{" + ", ".join(members + ["..."] * (len(keys) > len(members))) + "}")
+    if arrays := [s for s in samples if isinstance(s, list)]:
+        items = [item for array in arrays for item in array[:10]][:10]
+        forms.append(f"[{_shape(items, depth - 1) if depth else '...'}]")
+    scalars = (s for s in samples if not isinstance(s, dict | list))
+    forms += dict.fromkeys("None" if s is None else type(s).__name__ for s in scalars)
+    return " | ".join(forms)
+
+
+def _tally(calls: list[CallRecord]) -> list[str]:
+    counts = Counter((call.action, call.status) for call in calls)
+    errors = {(call.action, call.status): call.error for call in reversed(calls)}
+    lines = []
+    for key, count in sorted(counts.items(), key=lambda item: item[0][1] == "ok")[:_MAX_LISTED]:
+        first = f" (first: {clip(errors[key] or '', 200)})" if errors[key] else ""
+        lines.append(f"{clip(key[0], 80)}: {count} {key[1]}{first}")
+    return lines + ["..."] * (len(counts) > _MAX_LISTED)
+
+
+def _open_shapes(calls: list[CallRecord], view: View) -> dict[str, str]:
+    latest = {call.action: call for call in calls if call.ok and call.action in view.actions}
+    names = [name for name in latest if _is_open(view.actions[name].returns)]
+    return {name: shape(latest[name].result_json) for name in names[-4:]}
+
+
+def _is_open(schema: Any) -> bool:
+    """Whether a contract leaves keys or types of its value unsaid."""
+    if not isinstance(schema, dict):
+        return schema is not False
+    parts = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    parts += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    kind = schema.get("type", "")
+    if "array" in kind and "prefixItems" not in schema:
+        parts.append(schema.get("items", True))
+    if "object" in kind and "properties" not in schema:
+        parts.append(schema.get("additionalProperties", True))
+    said = kind or parts or schema.keys() & {"$ref", "enum", "const"}
+    return not said or any(map(_is_open, parts))
+
+
+def _size(value: Any) -> int:
+    return len(msgspec.json.encode(value))
+
+
+def _room(shown: dict[str, Any], budget: int) -> int:
+    return budget - _size(shown) - 16
+
+
+def _add(shown: dict[str, Any], key: str, value: Any, budget: int) -> None:
+    if _size(shown | {key: value}) <= budget:
+        shown[key] = value
+
+
+def _fit(text: str, room: int) -> str:
+    """Cut `text` so that it takes at most `room` bytes as JSON, escapes included."""
+    size = room = max(room, 8)
+    while (taken := _size(cut := clip(text, size))) > room:
+        size = min(size - 1, size * room // taken)
+    return cut
+
+
+def _text(shown: dict[str, Any], budget: int) -> str:
+    return clip(msgspec.json.encode(shown).decode(), budget)  # cuts only under a tiny budget

@@ -1,0 +1,121 @@
+"""The hooks, and finding the plugins that implement them.
+
+A hook only registers objects by name; those objects do the async work. Each is called at most
+once for each `Runtime`, in no order that matters: two plugins cannot claim one name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pluggy
+
+from .errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from .events import Observer
+    from .models import Model
+    from .planning import Planner
+    from .provider import Provider
+    from .rendering import Renderer
+
+T = TypeVar("T")
+
+hookimpl = pluggy.HookimplMarker("actlet")
+_hookspec = pluggy.HookspecMarker("actlet")
+
+
+class Hooks:
+    @_hookspec
+    def actlet_planners(self) -> Mapping[str, Planner]:
+        """Planners, by `planning_protocol`."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_renderers(self) -> Mapping[str, Renderer]:
+        """Renderers, by `renderer`."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_providers(self) -> Mapping[str, Provider]:
+        """New, unstarted providers, by `provider`."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_models(self) -> Mapping[str, Callable[[str], Model]]:
+        """Factories, by the prefix in `model="prefix:name"`. Each is given the name."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_observers(self) -> Mapping[str, Observer]:
+        """Observers. All are used unless the runtime is given `observers`."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_commands(self) -> Mapping[str, str]:
+        """Subcommands of `actlet`, each as "module:function", imported when it is used."""
+        raise NotImplementedError
+
+
+class Plugins:
+    """The installed plugins (entry point group `actlet`), and any `extra` objects or modules."""
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
+        self._manager = pluggy.PluginManager("actlet")
+        self._manager.add_hookspecs(Hooks)
+        self._found: dict[str, dict[str, Any]] = {}
+        for point in sorted(entry_points(group="actlet"), key=lambda p: (p.name, p.value)):
+            try:
+                plugin = point.load()
+            except Exception as error:
+                raise ConfigurationError(
+                    f"The plugin {point.value!r} failed to load ({error!r}); fix or uninstall it."
+                ) from error
+            self._register(plugin, point.value)
+        for plugin in extra:
+            self._register(
+                plugin, f"{getattr(plugin, '__name__', type(plugin).__name__)}@{id(plugin):x}"
+            )
+
+    def get(self, kind: str) -> Mapping[str, Any]:
+        """Everything registered through the hook `actlet_<kind>`, sorted by name."""
+        if kind not in self._found:
+            found: dict[str, Any] = {}
+            owners: dict[str, str] = {}
+            for hook in getattr(self._manager.hook, f"actlet_{kind}").get_hookimpls():
+                offered = hook.function()
+                if not isinstance(offered, Mapping):
+                    raise ConfigurationError(
+                        f"actlet_{kind} of {hook.plugin_name!r} must return a mapping of names."
+                    )
+                for name, value in offered.items():
+                    if name in found:
+                        raise ConfigurationError(
+                            f"The plugins {owners[name]!r} and {hook.plugin_name!r} both register "
+                            f"{name!r} among the {kind}; remove one."
+                        )
+                    found[name], owners[name] = value, hook.plugin_name
+            self._found[kind] = dict(sorted(found.items()))
+        return self._found[kind]
+
+    def _register(self, plugin: object, name: str) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        known = [hook for hook in vars(Hooks) if hook.startswith("actlet_")]
+        try:
+            self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except (pluggy.PluginValidationError, ValueError) as error:
+            raise ConfigurationError(f"{error}. The hooks are: {', '.join(known)}.") from error
+        for hook in known:
+            if hasattr(plugin, hook) and not self._manager.parse_hookimpl_opts(plugin, hook):
+                raise ConfigurationError(f"{hook} of {name!r} lacks @actlet.hookimpl.")
+
+
+def lookup(registered: Mapping[str, T], kind: str, name: str) -> T:
+    if name not in registered:
+        known = ", ".join(registered) or "(none)"
+        raise ConfigurationError(f"Unknown {kind} {name!r}; the installed ones are: {known}.")
+    return registered[name]

@@ -1,0 +1,166 @@
+"""Lossless JSON on the host: encode what Actions return, and bound what workers send."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import math
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+import orjson
+
+from .errors import InvalidValue
+from .limits import Limits
+
+Json = bytes | msgspec.Raw
+"""One encoded JSON value."""
+
+NULL = msgspec.Raw(b"null")
+decode = msgspec.json.Decoder().decode
+
+_BINARY = (bytes, bytearray, memoryview)
+_SCALARS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath)
+_MAX_DEPTH = 250
+_MAX_INT = 10**4300  # CPython refuses to print or parse more digits
+# In MessagePack every NaN and infinity starts like this. Other bytes rarely do.
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
+    """Return `value` as JSON, and as the plain Python that the JSON stands for.
+
+    The fast encoders change some values silently, so anything that they find suspect goes to
+    `_check`, which alone decides. `lossy` lets sets, bytes and non-string keys take a JSON form.
+    """
+    try:
+        orjson.dumps(value, default=_refuse_sets)
+        plain = msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_json_form)
+        data = orjson.dumps(plain)
+        if b"null" not in data or not _NOT_FINITE.search(_pack(value)):
+            return data, plain
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
+    _check(value, [], lossy)
+    try:
+        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_json_form)
+        return msgspec.json.encode(plain), plain
+    except (TypeError, ValueError) as error:
+        raise InvalidValue(f"$ cannot be written as JSON ({type(error).__name__}).") from error
+
+
+def canonical(value: object) -> bytes:
+    """Key-sorted JSON of a plain value: equal values give equal bytes in every process."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except TypeError:  # an integer past 64 bits
+        return msgspec.json.encode(value, order="sorted")
+
+
+def check_size(data: Json, what: str, limit_name: str, limits: Limits) -> None:
+    """Refuse untrusted JSON that is too long, wide or deep, without decoding it."""
+    size, limit = len(data), getattr(limits, limit_name)
+    if size > limit:
+        raise InvalidValue(f"{what} is {size:,} bytes; {limit_name} is {limit:,}.")
+    if size <= limits.max_depth and size <= limits.max_elements:
+        return
+    marks = bytes(data).replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    marks = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    brackets = marks.translate(_DEPTH_STEPS, b",")
+    containers = len(brackets) // 2
+    if len(marks) - containers > limits.max_elements:
+        raise InvalidValue(f"{what} has more than max_elements ({limits.max_elements:,}) elements.")
+    if containers > limits.max_depth:
+        inner = brackets.replace(b"\x01\xff", b"")  # without the leaves: one level less, and short
+        if max(accumulate(memoryview(inner).cast("b")), default=0) >= limits.max_depth:
+            raise InvalidValue(f"{what} is nested deeper than max_depth ({limits.max_depth}).")
+
+
+def path_text(path: Iterable[object]) -> str:
+    """Write a path as `$.rows[3].total`."""
+    parts = (f".{p}" if isinstance(p, str) and p.isidentifier() else f"[{p!r}]" for p in path)
+    return clip("$" + "".join(parts), 200)
+
+
+def clip(text: str, size: int) -> str:
+    """Return valid text of at most `size` bytes, marked if it was cut."""
+    data = text[: size + 1].encode(errors="backslashreplace")
+    if len(data) <= size:
+        return data.decode()
+    return data[: max(size - 5, 0)].decode(errors="ignore") + "[...]"[:size]
+
+
+def _refuse_sets(value: object) -> None:
+    if isinstance(value, set | frozenset):
+        raise TypeError
+
+
+def _json_form(value: Any, mode: str = "json") -> Any:
+    if hasattr(value, "__pydantic_serializer__"):
+        return value.__pydantic_serializer__.to_python(value, mode=mode, by_alias=True)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    raise TypeError(type(value).__name__)
+
+
+# pydantic's JSON mode can hide a NaN as None; its Python mode keeps it.
+_pack = msgspec.msgpack.Encoder(enc_hook=lambda value: _json_form(value, "python")).encode
+
+
+def _check(value: Any, path: list[object], lossy: bool, in_model: bool = False) -> None:
+    def refuse(problem: str) -> InvalidValue:
+        return InvalidValue(f"{path_text(path)} {problem}.")
+
+    members: Iterable[tuple[object, object]] = ()
+    if len(path) > _MAX_DEPTH:
+        raise refuse(f"contains itself or is nested deeper than {_MAX_DEPTH} levels")
+    if isinstance(value, enum.Enum):
+        _check(value.value, path, lossy)
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise refuse(f"is {value}, which JSON cannot hold; use None or a string")
+    elif isinstance(value, int):
+        if abs(value) >= _MAX_INT:
+            raise refuse("has more than 4,300 digits; use a string")
+    elif isinstance(value, str):
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise refuse("holds a lone surrogate, which is not valid text")
+    elif isinstance(value, Mapping):
+        for key in value:
+            if isinstance(key, str):
+                _check(key, path, lossy)
+            elif not lossy:
+                raise refuse(f"has a key of type {type(key).__name__}; JSON keys are strings")
+        members = value.items()
+    elif isinstance(value, list | tuple) or (lossy and isinstance(value, set | frozenset)):
+        members = enumerate(value)
+    elif hasattr(value, "__pydantic_serializer__"):
+        _check(_json_form(value, "python"), path, lossy=True, in_model=True)
+    elif isinstance(value, msgspec.Struct):
+        members = msgspec.structs.asdict(value).items()
+    elif dataclasses.is_dataclass(value):
+        members = ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value))
+    elif not (
+        value is None
+        or value is msgspec.UNSET
+        or in_model  # the model's own serialiser gives it a JSON form
+        or isinstance(value, _SCALARS + _BINARY if lossy else _SCALARS)
+    ):
+        raise refuse(f"is of type {type(value).__name__}, which JSON cannot hold")
+    for key, member in members:
+        path.append(key)
+        _check(member, path, lossy, in_model)
+        path.pop()

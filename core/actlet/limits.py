@@ -1,0 +1,54 @@
+"""Every bound that a runtime enforces."""
+
+import math
+from dataclasses import dataclass, fields
+
+from .errors import ConfigurationError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """Times are in seconds. The host enforces each limit; none relies on a worker's word."""
+
+    program_timeout: float = 60.0
+    subcall_timeout: float = 30.0
+    """For one call, unless its Action has a `timeout`. Also for the policy, and for each wait."""
+    max_subcalls: int = 1000
+    max_parallel_subcalls: int = 16
+    max_memory_bytes: int = 512 * MIB
+    max_program_bytes: int = 64 * KIB
+    max_result_bytes: int = 16 * MIB
+    """What one call returns, and a program's `inputs`."""
+    max_argument_bytes: int = 1 * MIB
+    max_return_bytes: int = 1 * MIB
+    """What a program returns, and each value that it stores in the buffer."""
+    max_log_bytes: int = 64 * KIB
+    max_model_result_bytes: int = 16 * KIB
+    max_depth: int = 100
+    """Nesting of any one value that a worker sends."""
+    max_elements: int = 200_000
+    """Array items and object members in any one value that a worker sends."""
+    max_transfer_bytes: int = 256 * MIB
+    """All that crosses the sandbox wall for one program, both ways."""
+    max_buffer_bytes: int = 64 * MIB
+    max_buffer_keys: int = 10_000
+    max_programs: int = 32
+    """Programs running at once in one runtime."""
+    max_queued_programs: int = 1024
+    max_threads: int = 64
+    """Sync Actions running at once in one runtime."""
+    max_nesting: int = 8
+    """How deep Actions may re-enter the runtime."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            kinds = (int, float) if field.type is float else (int,)
+            if type(value) not in kinds or not 0 < value < math.inf:
+                kind = "number" if field.type is float else "integer"
+                raise ConfigurationError(
+                    f"Limits.{field.name} must be a positive, finite {kind}, not {value!r}."
+                )

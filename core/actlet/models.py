@@ -1,0 +1,69 @@
+"""What a planner and a model plugin say to each other, in no vendor's format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, so perhaps not JSON."""
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    native: dict[str, Any] = {}
+    """What a model plugin must send back with this message, such as reasoning, under its name."""
+
+
+class Tool(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Token counts are None unless a server reported them. Input includes cached input."""
+
+    requests: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Usage(*(b if a is None else a + (b or 0) for a, b in pairs))
+
+
+class ModelRequest(msgspec.Struct, frozen=True):
+    """The tools and the first system message are the stable prefix that a server may cache."""
+
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+
+
+class ModelReply(msgspec.Struct, frozen=True):
+    message: Message
+    usage: Usage = Usage()
+    truncated: bool = False
+    """The reply was cut by a length limit, so nothing in it may run."""
+
+
+class Model(Protocol):
+    name: str
+
+    async def complete(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None = None
+    ) -> ModelReply:
+        """Make one request, streaming text to `on_text` if given. Fail with ModelError."""
+
+    async def close(self) -> None:
+        """Release connections. A runtime closes only a model that it made from a name."""

@@ -1,0 +1,105 @@
+"""Evidence: what each call and each decision came to. All of it is serialisable."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from .jsonvalue import NULL, decode
+
+CallStatus = Literal[
+    "pending",  # not settled yet
+    "ok",
+    "failed",  # the function raised
+    "invalid_arguments",
+    "invalid_result",  # the function ran, but its result broke a contract or a limit
+    "unavailable",  # unknown, out of scope, removed, or not for this caller
+    "blocked",  # an Action in its `depends_on` has not succeeded
+    "denied",
+    "needs_approval",
+    "timeout",
+    "cancelled",
+]
+Observation = dict[str, int | float | str | bool]
+"""Facts for observers. A fact that nobody reported is absent."""
+
+
+class CallRecord(
+    msgspec.Struct,
+    omit_defaults=True,
+    gc=False,
+    rename={"arguments_json": "arguments", "result_json": "result"},
+):
+    """One call. Values are kept encoded, so nobody can change the evidence through them."""
+
+    id: str
+    action: str
+    arguments_json: msgspec.Raw
+    queued_at: float
+    """Like the other times, seconds since the epoch."""
+    parent: str | None = None
+    """The id of the program's record, for a call from a program."""
+    status: CallStatus = "pending"
+    result_json: msgspec.Raw = NULL
+    error: str | None = None
+    """What the program and the model may be told."""
+    detail: str | None = None
+    """The exception's text and traceback. It stays on the host."""
+    side_effect_level: str | None = None
+    staged: bool = False
+    attempts: int = 0
+    """How often the function was entered; 0 means that it certainly had no effect."""
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def arguments(self) -> Any:
+        return decode(self.arguments_json)
+
+    @property
+    def result(self) -> Any:
+        return decode(self.result_json)
+
+    def __repr__(self) -> str:
+        return (
+            f"<CallRecord {self.action!r} {self.status}{f': {self.error}' if self.error else ''}>"
+        )
+
+
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why a program or a run failed. `line` counts in the program as it was written."""
+
+    kind: str
+    message: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}{f' at line {self.line}' if self.line else ''}: {self.message}"
+
+
+class StagedCall(msgspec.Struct, frozen=True):
+    """A write that a program asked for. It has been checked, and has not run."""
+
+    action: str
+    arguments: dict[str, Any]
+
+
+class Result(msgspec.Struct, omit_defaults=True):
+    """What running one decision came to."""
+
+    value: Any = None
+    logs: str = ""
+    error: Failure | None = None
+    calls: list[CallRecord] = []
+    """In the order that they were made, whether or not they finished."""
+    staged: list[StagedCall] = []
+    record: CallRecord | None = None
+    """A program's own record, under the reserved id `run_action_program`."""
+    programmatic_observation: Observation | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None

@@ -1,0 +1,75 @@
+"""Find the Action that a caller means, or say why it cannot have it."""
+
+import difflib
+
+from .actions import MAX_NAME_LENGTH, Action
+from .calls import Caller, Refusal
+from .catalog import View
+from .discovery import DISCOVERY_ACTIONS, discovery_action
+from .jsonvalue import clip
+from .rendering import Renderer
+
+
+def resolve(view: View, renderer: Renderer, name: str, caller: Caller) -> Action:
+    """Raises Refusal. What is hidden or out of scope looks the same as what does not exist."""
+    action = view.actions.get(name)
+    if action is None or not (action.expose_to_model or caller == "host"):
+        if name in DISCOVERY_ACTIONS:
+            return discovery_action(view, renderer, name, caller)
+        action = _by_alias(view, name, caller)
+    if caller == "program" and (excluded := view.why_excluded(action)):
+        how = "call it directly as a tool, outside the program"
+        if action.stageable:
+            how += f", or stage it with stage[{action.name!r}](...)"
+        raise Refusal(
+            "unavailable", f"A program cannot call {action.name!r}: {excluded[0].reason}; {how}."
+        )
+    return action
+
+
+def resolve_staged(view: View, name: str) -> Action:
+    action = view.actions.get(name)
+    if action is None or not action.expose_to_model:
+        action = _by_alias(view, name, "model")
+    if not action.stageable:
+        raise Refusal("unavailable", f"{action.name!r} cannot be staged; call it instead.")
+    return action
+
+
+def _by_alias(view: View, name: str, caller: Caller) -> Action:
+    spellings = view.memo(("spellings", caller == "host"), lambda: _spellings(view, caller))
+    folded = name[: MAX_NAME_LENGTH + 1].casefold()
+    matches = spellings.get(folded, [])
+    if len(matches) == 1:
+        return matches[0]
+    shown = repr(clip(name, 100))
+    if matches:
+        names = ", ".join(sorted(repr(action.name) for action in matches))
+        raise Refusal("unavailable", f"{shown} is ambiguous; it could be {names}.")
+    near = difflib.get_close_matches(folded, _candidates(folded, spellings), n=3)
+    if near:
+        names = " or ".join(dict.fromkeys(repr(spellings[key][0].name) for key in near))
+        hint = f"did you mean {names}?"
+    else:
+        usable = view.eligible if caller == "program" else view.exposed
+        listed = ", ".join(action.name for action in usable[:12]) or "(none)"
+        hint = f"the Actions are: {listed}{', ...' if len(usable) > 12 else '.'}"
+    raise Refusal("unavailable", f"There is no Action {shown}; {hint}")
+
+
+def _spellings(view: View, caller: Caller) -> dict[str, list[Action]]:
+    found: dict[str, list[Action]] = {}
+    for action in view if caller == "host" else view.exposed:
+        for spelling in {name.casefold() for name in (action.name, *action.aliases)}:
+            found.setdefault(spelling, []).append(action)
+    return found
+
+
+def _candidates(name: str, spellings: dict[str, list[Action]]) -> list[str]:
+    """The few spellings that share most with `name`: difflib is too slow for a large catalog."""
+    pieces = [name[i : i + 3] for i in range(0, min(len(name), 36), 3)]
+    scores = dict.fromkeys(spellings, 0)
+    for piece in pieces:
+        for spelling in [s for s in spellings if piece in s]:
+            scores[spelling] += 1
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:20]

@@ -1,0 +1,151 @@
+"""First in, first out scheduling of one program's or plan's calls, with their deadlines."""
+
+import asyncio
+import contextvars
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Generic, TypeVar
+
+_TIME_SLICE = 0.002
+"""How long calls that never suspend may run before the event loop gets a turn."""
+
+
+class Ticket:
+    """What the scheduler knows of a call."""
+
+    __slots__ = ("deadline", "exclusive", "interruptible", "lane", "settled")
+
+    def __init__(self, exclusive: bool) -> None:
+        self.exclusive = exclusive
+        self.settled = False
+        self.interruptible = True
+        self.deadline = math.inf
+        self.lane: asyncio.Task[None] | None = None
+
+
+T = TypeVar("T", bound=Ticket)
+
+
+class Scheduler(Generic[T]):
+    """Parallel tickets overlap up to `cap`. An exclusive one runs alone; none overtakes it.
+
+    Tickets run on lanes: tasks that take the next ticket for as long as one may start. A task and
+    a timer for each call would cost more than all the rest of a quick call.
+
+    `expire` must settle its ticket. A ticket that is settled but will not stop keeps its place;
+    if that stalls the queue for `patience` seconds, the queued tickets expire too.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[T], Awaitable[None]],
+        expire: Callable[[T], None],
+        *,
+        cap: int,
+        patience: float,
+        lanes: set[asyncio.Task[None]],
+    ) -> None:
+        self._run = run
+        self._expire = expire
+        self._cap = cap
+        self._patience = patience
+        self._lanes = lanes
+        self._loop = asyncio.get_running_loop()
+        # Tickets arrive in I/O callbacks, whose context may be another run's.
+        self._context = contextvars.copy_context()
+        self.queue: deque[T] = deque()
+        self.running: set[T] = set()
+        self._alone = False
+        self._lane_coming = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    def submit(self, ticket: T) -> None:
+        self.queue.append(ticket)
+        if not self._lane_coming:
+            self._add_lane()
+
+    def allow(self, ticket: T, seconds: float) -> None:
+        """Give a running ticket a new deadline."""
+        ticket.deadline = deadline = monotonic() + seconds
+        if deadline < self._timer_at:
+            self._set_timer(deadline)
+
+    def stop(self, ticket: T) -> None:
+        """Stop a ticket that its owner has just settled."""
+        if ticket.lane is not None:
+            self.allow(ticket, self._patience)
+            if ticket.interruptible:
+                ticket.lane.cancel()
+        elif not self._lane_coming:
+            self._add_lane()  # it may have been holding up the queue
+
+    def close(self) -> None:
+        self.queue.clear()
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_at = None, -math.inf
+
+    def _may_start(self) -> bool:
+        queue = self.queue
+        while queue and queue[0].settled:
+            queue.popleft()
+        if not queue:
+            return False
+        busy = len(self.running)
+        return not busy or not (self._alone or queue[0].exclusive or busy >= self._cap)
+
+    def _add_lane(self) -> None:
+        if self._may_start():
+            self._lane_coming = True
+            lane = self._loop.create_task(self._drive(), context=self._context.copy())
+            self._lanes.add(lane)
+
+    async def _drive(self) -> None:
+        lane = asyncio.current_task(self._loop)
+        assert lane is not None
+        self._lane_coming = False
+        until = monotonic() + _TIME_SLICE
+        try:
+            while self._may_start():
+                ticket = self.queue.popleft()
+                ticket.lane, self._alone = lane, ticket.exclusive
+                self.running.add(ticket)
+                if self.queue and not self._lane_coming:
+                    self._add_lane()  # in case this ticket suspends
+                try:
+                    await self._run(ticket)
+                finally:
+                    ticket.lane = None
+                    self.running.remove(ticket)
+                if lane.cancelling() or monotonic() > until:
+                    break
+        finally:
+            self._lanes.discard(lane)
+            if self.queue and not self._lane_coming:
+                self._add_lane()
+
+    def _set_timer(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = deadline
+        self._timer = self._loop.call_later(
+            deadline - monotonic(), self._on_timer, context=self._context
+        )
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        now = monotonic()
+        for ticket in [t for t in self.running if t.deadline <= now]:
+            if not ticket.settled:
+                self._expire(ticket)
+                continue
+            ticket.deadline = now + self._patience
+            if all(t.settled for t in self.running) and not self._may_start():
+                for waiting in [t for t in self.queue if not t.settled]:
+                    self._expire(waiting)
+        earliest = min((t.deadline for t in self.running), default=math.inf)
+        if earliest < self._timer_at:
+            self._set_timer(earliest)

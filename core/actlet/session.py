@@ -1,0 +1,47 @@
+"""The live side of one run or `execute`: what is needed to make calls, and is never stored."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .buffer import Buffer
+from .capacity import Capacity
+from .catalog import Catalog, Lease, Scope
+from .events import Emitter
+from .limits import Limits
+from .records import CallRecord
+from .rendering import Renderer
+from .sandbox import Sandbox
+
+Verdict = Literal["allow", "deny", "ask"]
+Policy = Callable[[CallRecord, Any], Awaitable[Verdict]]
+"""Judges a call, given the run's `context`. Any other answer, error or timeout denies it."""
+
+
+@dataclass(slots=True)
+class Host:
+    """What all of a runtime's sessions share."""
+
+    catalog: Catalog
+    limits: Limits
+    policy: Policy | None
+    renderer: Renderer
+    sandbox: Sandbox
+    capacity: Capacity
+
+
+@dataclass(slots=True)
+class Session:
+    host: Host
+    run_id: str
+    request_id: str
+    owner: str | None
+    context: Any
+    scope: Scope
+    buffer: Buffer
+    emit: Emitter
+    succeeded: set[str] = field(default_factory=set)
+    """The Actions that have succeeded in this run, for `depends_on`."""
+
+    def lease(self) -> Lease:
+        return Lease(self.host.catalog, self.scope)

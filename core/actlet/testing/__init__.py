@@ -1,0 +1,5 @@
+"""Test agents without a real model, and providers against the contract."""
+
+from .scripted import ScriptedModel, call, calls, program
+
+__all__ = ["ScriptedModel", "call", "calls", "program"]
