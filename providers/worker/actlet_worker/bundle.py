@@ -1,0 +1,82 @@
+"""Pack the guest so that any Python 3.10+ can start it from its standard input."""
+
+import marshal
+import pkgutil
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from actlet import Limits
+
+from . import filters, guest
+
+BOOTSTRAP = """\
+import gc, marshal, os, sys
+gc.disable()
+def read(size):
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit()
+    return data
+entry, modules, config = marshal.loads(read(int.from_bytes(read(4), "little")))
+if sys.version_info < (3, 10):
+    sys.exit("Python 3.10 or newer is needed, not " + sys.version.split()[0])
+class Finder:
+    def find_spec(self, name, *_):
+        if name in modules:
+            return type(sys.__spec__)(name, self, is_package="." not in name)
+    def create_module(self, spec):
+        pass
+    def exec_module(self, module):
+        exec(modules.pop(module.__name__), vars(module))
+sys.meta_path.insert(0, Finder())
+__import__(entry, fromlist=["main"]).main(config)
+"""
+"""Run this with `python -c`, and write a bundle to it. It reads no further than the bundle."""
+
+GUEST_PACKAGE = "actlet_guest"
+ENVIRONMENT = {"TZ": "UTC0", "LC_ALL": "C"}
+"""All that a fork server is given. Programs see none of it."""
+
+
+def configuration(
+    limits: Limits,
+    *,
+    own_files: bool,
+    offer: str,
+    modules: Iterable[str] | None = None,
+    extensions: Mapping[str, str] | None = None,
+    preload: Iterable[str] = (),
+) -> dict[str, Any]:
+    """With `own_files` a worker may read what it can see; without, the host supplies `modules`."""
+    return {
+        "filters": filters.load("own_files" if own_files else "no_files"),
+        "offer": offer,
+        "modules": None if own_files else [*(modules or ())],
+        "extensions": dict(extensions or {}),
+        "preload": [*preload],
+        "max_memory_bytes": limits.max_memory_bytes,
+        "max_log_bytes": limits.max_log_bytes,
+        "max_transfer_bytes": limits.max_transfer_bytes,
+        "max_depth": limits.max_depth,
+    }
+
+
+def pack(
+    config: dict[str, Any],
+    *,
+    same_python: bool,
+    entry: str = "server",
+    extra: Mapping[str, str] | None = None,
+) -> bytes:
+    """`extra` adds modules to the guest package, as source. `entry` has a `main(config)`."""
+    modules: dict[str, Any] = {"": "", **{f".{k}": v for k, v in (extra or {}).items()}}
+    for found in pkgutil.iter_modules(guest.__path__):
+        name = f"{guest.__name__}.{found.name}"
+        loader: Any = find_spec(name).loader  # type: ignore[union-attr]
+        modules[f".{found.name}"] = (
+            loader.get_code(name) if same_python else loader.get_source(name)
+        )
+    named = {GUEST_PACKAGE + name: module for name, module in modules.items()}
+    data = marshal.dumps((f"{GUEST_PACKAGE}.{entry}", named, config), 4)
+    return len(data).to_bytes(4, "little") + data

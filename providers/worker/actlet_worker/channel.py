@@ -1,0 +1,31 @@
+"""How the host reaches a fork server and its workers, whatever carries the bytes."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+
+class Channel(Protocol):
+    """One worker. It may still be on its way, since what is sent waits for it."""
+
+    def listen(self, on_data: Callable[[bytes], None]) -> None:
+        """Pass on what the worker sends, at most 64 KiB at a time, and then b"" once."""
+
+    def send(self, data: bytes) -> None:
+        """Never blocks or raises. The job's limits bound what can pile up."""
+
+    def kill(self) -> None:
+        """Kill the worker and free the channel. Doing so twice is harmless."""
+
+    async def exit_code(self) -> int | None:
+        """Kill the worker and say how it ended: a code, minus a signal, or None if unknown."""
+
+
+class ForkServer(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    def spawn(self) -> Channel:
+        """Ask for a new worker. If none can be had, its channel just ends."""
+
+    async def close(self) -> None:
+        """Stop the server and all its workers."""

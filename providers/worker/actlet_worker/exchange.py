@@ -1,0 +1,179 @@
+"""The host's side of one program: turn a worker's frames into calls on its job, and answer."""
+
+import asyncio
+from functools import partial
+from time import monotonic
+from typing import Annotated, Literal
+
+import msgspec
+
+from actlet import Call, CallRecord, Job, Outline, ProgramFailed, ProviderRefused
+
+from .channel import Channel
+from .frames import FrameReader, garbage
+from .guest import wire
+from .supplies import Supplies
+
+_TIME_SLICE = 0.003
+_MAX_REQUESTS = 5000  # for modules and zones; the whole standard library takes fewer
+_Kind = Literal["syntax", "preflight", "exception", "action", "not_json", "memory", "exit", "limit"]
+_Line = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+_read_outline = msgspec.json.Decoder(Outline).decode
+_read_failure = msgspec.json.Decoder(tuple[_Kind, str, _Line | None]).decode
+_read_key = msgspec.json.Decoder(str).decode
+_pack = wire.HEADER.pack
+
+
+class WorkerLost(Exception):
+    """The worker's channel closed before it reported."""
+
+
+class Exchange:
+    def __init__(self, job: Job, channel: Channel, supplies: Supplies) -> None:
+        self._job = job
+        self._channel = channel
+        self._supplies = supplies
+        self._loop = asyncio.get_running_loop()
+        self._frames = FrameReader(job.limits)
+        self._calls: dict[int, Call] = {}
+        self._last_call = 0
+        self._cancels = 0
+        self._requests = 0
+        self._supplying: asyncio.Task[None] | None = None
+        self._outgoing: list[bytes | msgspec.Raw] = []
+        self._behind = False
+        self._lost = False
+        self.started = False
+        """Whether any of the program may have run."""
+        self.outcome: asyncio.Future[bytes | None] = self._loop.create_future()
+
+    def start(self) -> None:
+        job, out = self._job, self._outgoing
+        if job.buffer and "buffer" in job.source:
+            for key, value in job.buffer.items():
+                head = msgspec.json.encode(key) + wire.SEPARATOR
+                out += (_pack(len(head) + len(value), wire.BUFFER, 0), head, value)
+        out.append(wire.frame(wire.RUN, 0, job.inputs + wire.SEPARATOR + job.source.encode()))
+        job.wrapper_bytes = wire.HEADER.size + len(wire.SEPARATOR)
+        self._channel.listen(self._on_data)
+        self._flush()
+
+    def _on_data(self, data: bytes) -> None:
+        self._lost = not data
+        try:
+            self._frames.feed(data)
+        except ProgramFailed as error:
+            self._end(error)
+        if not self._behind:
+            self._drain()
+
+    def _drain(self) -> None:
+        self._behind = False
+        until = monotonic() + _TIME_SLICE
+        done, frames = self.outcome.done, self._frames
+        try:
+            while not done() and (frame := frames.next()):
+                self._handle(*frame)
+                if monotonic() > until:  # other programs get their turn
+                    self._behind = True
+                    self._loop.call_soon(self._drain)
+                    return
+        except (ValueError, RecursionError):
+            self._end(garbage("a malformed frame"))
+        except Exception as error:
+            self._end(error)
+        if self._lost:
+            self._end(WorkerLost())
+
+    def _handle(self, kind: int, number: int, payload: bytes) -> None:
+        job = self._job
+        if kind == wire.CALL and self.started and number == self._last_call + 1:
+            name, positional, keywords = payload.split(wire.SEPARATOR, 2)
+            self._last_call = number
+            reply = partial(self._reply, number)
+            self._calls[number] = job.submit(name.decode(), keywords, reply, positional)
+        elif kind == wire.FAILED:
+            raise ProgramFailed(*_read_failure(payload))
+        elif kind in (wire.MODULE, wire.ZONE) and not self._supplying:
+            self._requests += 1
+            if self._requests > _MAX_REQUESTS:
+                raise ProgramFailed("limit", "The program asked for too many modules or zones.")
+            self._supplying = self._loop.create_task(self._supply(kind, payload.decode()))
+        elif not self.started:
+            if kind == wire.UNSEALED:
+                raise _unsealed(payload.decode(errors="replace"))
+            if kind != wire.OUTLINE:
+                raise garbage("no outline")
+            self.started = True
+            job.preflight(_read_outline(payload))
+        elif kind == wire.DONE:
+            self.outcome.set_result(payload or None)
+        elif kind == wire.LOG and payload:
+            job.log(payload)
+        elif kind == wire.CANCEL and self._cancels < self._last_call:
+            self._cancels += 1
+            if call := self._calls.pop(number, None):
+                job.cancel(call)
+        elif kind == wire.STORE:
+            key, _, value = payload.partition(wire.SEPARATOR)
+            job.store(_read_key(key), value or None)
+        elif kind == wire.STAGE:
+            name, positional, keywords = payload.split(wire.SEPARATOR, 2)
+            job.stage(name.decode(), keywords, positional, number)
+        else:
+            raise garbage("a frame out of place")
+
+    def _reply(self, number: int, record: CallRecord) -> None:
+        if self._calls.pop(number, None) is None:
+            return
+        if record.status == "ok":
+            self._send(wire.RESULT, number, record.result_json)
+        else:
+            error = msgspec.json.encode((record.action, record.status, record.error))
+            self._send(wire.ERROR, number, error)
+
+    async def _supply(self, kind: int, name: str) -> None:
+        try:
+            found, data = await self._supplies.get(kind, name)
+        except Exception as error:
+            self._end(error)
+        else:
+            self._supplying = None
+            self._send(wire.SUPPLY, found, data)
+
+    def _send(self, kind: int, number: int, payload: bytes | msgspec.Raw) -> None:
+        if self.outcome.done():
+            return
+        try:
+            self._job.count(len(payload))
+        except ProgramFailed as error:
+            self._end(error)
+            return
+        out = self._outgoing
+        out += (_pack(len(payload), kind, number), payload)
+        if not self._calls or len(out) >= 256:
+            self._flush()
+        elif len(out) == 2:  # more results may be ready in this turn of the loop
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        if self._outgoing and not self.outcome.done():
+            self._channel.send(b"".join(self._outgoing))
+        self._outgoing.clear()
+
+    def _end(self, error: Exception) -> None:
+        if not self.outcome.done():
+            self.outcome.set_exception(error)
+
+
+def _unsealed(reason: str) -> ProviderRefused:
+    if reason.startswith("seccomp"):
+        return ProviderRefused(
+            f"A worker could not be sealed ({reason}).",
+            "It needs a kernel with CONFIG_SECCOMP_FILTER, and no outer sandbox or emulator that "
+            'forbids seccomp. Otherwise install actlet[monty] and use provider="monty".',
+        )
+    return ProviderRefused(
+        f"A worker could not be started ({reason}).", "Check the limits on processes and memory."
+    )

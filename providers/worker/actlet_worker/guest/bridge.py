@@ -1,0 +1,158 @@
+"""How a program's calls reach the host, and their results come back."""
+
+import asyncio
+from collections.abc import Generator, Sequence
+from typing import Any, NoReturn
+
+from . import wire
+from .link import Link
+from .loop import Loop
+from .values import decode
+
+_FLUSH_EVERY = 128  # so that the host starts on a long gather while the rest is being sent
+_gather = asyncio.gather
+
+
+class ActionError(Exception):
+    """A call failed."""
+
+    line: int | None = None
+
+    def __init__(self, action: str = "", status: str = "failed", message: str = "") -> None:
+        super().__init__(f"{action} ({status}): {message}" if message else action)
+        self.action = action
+        self.status = status
+        self.message = message or action
+
+
+class ActionCall:
+    """What `actions.name(...)` gives: a coroutine, which `gather` can start without a task."""
+
+    __slots__ = ("_bridge", "_line", "_name", "_payload", "_steps")
+
+    def __init__(self, bridge: "Bridge", name: str, payload: bytes, line: int) -> None:
+        self._bridge = bridge
+        self._name = name
+        self._payload = payload
+        self._line = line
+        self._steps: Generator[Any, Any, Any] | None = None
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        bridge = self._bridge
+        if not self._payload:
+            raise RuntimeError("cannot reuse already awaited coroutine")
+        if bridge.waiting or bridge.loop._ready or bridge.loop._scheduled:
+            return (yield from Batch(bridge, (self,), return_exceptions=False))[0]
+        return bridge.call_alone(self)
+
+    def send(self, value: Any) -> Any:
+        self._steps = self._steps or self.__await__()
+        return self._steps.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._steps = self._steps or self.__await__()
+        return self._steps.throw(*error)
+
+    def close(self) -> None:
+        self._payload = b""
+
+    def __repr__(self) -> str:
+        return f"<call to {self._name}, missing an await>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"missing `await` before the call to {self._name}")
+
+    def _misused(self, *args: object) -> NoReturn:
+        raise TypeError(f"missing `await` before the call to {self._name}")
+
+    __bool__ = __len__ = __iter__ = __getitem__ = __contains__ = __str__ = _misused
+
+
+class Batch(asyncio.Future):  # type: ignore[type-arg]
+    """The results of some calls, behaving as `asyncio.gather` of them would."""
+
+    def __init__(self, bridge: "Bridge", calls: Sequence[ActionCall], return_exceptions: bool):
+        super().__init__(loop=bridge.loop)
+        self._bridge = bridge
+        self._return_exceptions = return_exceptions
+        self._values: list[Any] = [None] * len(calls)
+        self._left = len(calls)
+        self._first = bridge.sent + 1
+        for call in calls:
+            number = bridge.start(call)
+            bridge.waiting[number] = self, call
+            if not number % _FLUSH_EVERY:
+                bridge.link.flush()
+
+    def settle(self, number: int, value: Any, failed: bool) -> None:
+        self._values[number - self._first] = value
+        self._left -= 1
+        if failed and not self._return_exceptions:
+            self._left = -1
+            if not self.done():
+                self.set_exception(value)
+        elif not self._left:
+            self.set_result(self._values)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not super().cancel(msg):
+            return False
+        for number in range(self._first, self._first + len(self._values)):
+            if self._bridge.waiting.pop(number, None):
+                self._bridge.link.send(wire.CANCEL, number, b"")
+        self._bridge.link.flush()
+        return True
+
+
+class Bridge:
+    def __init__(self, link: Link, loop: Loop) -> None:
+        self.link = link
+        self.loop = loop
+        self.sent = 0
+        self.waiting: dict[int, tuple[Batch, ActionCall]] = {}
+        loop.wait_with(self._wait)
+
+    def start(self, call: ActionCall) -> int:
+        self.sent = number = self.sent + 1
+        self.link.send(wire.CALL, number, call._payload)
+        call._payload = b""
+        return number
+
+    def call_alone(self, call: ActionCall) -> Any:
+        """With nothing else to run or to time out, the event loop can be left out."""
+        link, wanted = self.link, self.start(call)
+        link.flush()
+        while True:
+            kind, number, payload = link.receive()
+            if number == wanted:  # any other is for a cancelled call
+                if kind == wire.RESULT:
+                    return decode(payload)
+                raise _error(payload, call)
+
+    def gather(self, *awaitables: Any, return_exceptions: bool = False) -> Any:
+        fresh = {a for a in awaitables if type(a) is ActionCall and a._payload and not a._steps}
+        if awaitables and len(fresh) == len(awaitables) and not self.loop._ready:
+            return Batch(self, awaitables, return_exceptions)
+        return _gather(*awaitables, return_exceptions=return_exceptions)
+
+    def _wait(self, seconds: float | None) -> None:
+        link = self.link
+        if link.outgoing:
+            link.flush()
+        if seconds is not None and not ((seconds or self.waiting) and link.wait(seconds)):
+            return
+        while True:
+            kind, number, payload = link.receive()
+            if entry := self.waiting.pop(number, None):
+                if kind == wire.RESULT:
+                    entry[0].settle(number, decode(payload), False)
+                else:
+                    entry[0].settle(number, _error(payload, entry[1]), True)
+            if not link.has_frames():
+                return
+
+
+def _error(payload: bytes | bytearray, call: ActionCall) -> ActionError:
+    error = ActionError(*decode(payload))
+    error.line = call._line
+    return error

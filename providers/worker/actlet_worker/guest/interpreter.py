@@ -1,0 +1,54 @@
+"""Set up the interpreter that every worker inherits."""
+
+import ctypes
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
+from typing import Any
+
+from .imports import HostModules, HostZones
+from .link import Link
+
+# Each module here makes every fork a little slower; the others take a moment to import.
+_PRELOADED = ("collections", "datetime", "functools", "itertools", "json", "math", "re")
+
+
+def set_up(config: dict[str, Any], link: Link) -> Callable[[str], bool]:
+    """Returns a test of whether a top-level module can be imported."""
+    for name in (*_PRELOADED, *config["preload"]):
+        __import__(name)
+    warnings.simplefilter("ignore")
+    sys.unraisablehook = lambda unraisable: None
+    os.environ._data.clear()  # type: ignore[attr-defined]
+    # The system call would name the host, so it is refused, yet `uuid` needs an answer.
+    identity = os.uname_result(("Linux", "sandbox", "", "", os.uname().machine))
+    os.uname = lambda: identity
+    if config["modules"] is None:
+        sys.meta_path.insert(0, HostZones(link))
+        return lambda name: (
+            bool(name)
+            and (
+                name in sys.modules
+                or name in sys.builtin_module_names
+                or bool(PathFinder.find_spec(name))
+            )
+        )
+    extensions = {name: path for name, path in config["extensions"].items() if _map_in(path)}
+    finders = [HostZones(link), BuiltinImporter, FrozenImporter, HostModules(link, extensions)]
+    sys.meta_path[:] = finders  # type: ignore[assignment]
+    sys.path.clear()
+    sys.path_importer_cache.clear()
+    return frozenset(
+        [*config["modules"], *extensions, *sys.builtin_module_names, *sys.modules]
+    ).__contains__
+
+
+def _map_in(path: str) -> bool:
+    """Once a library is mapped, importing it opens no file."""
+    try:
+        ctypes.CDLL(path)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,64 @@
+"""The worker's end of its socket. It blocks, since the host always reads."""
+
+import os
+import select
+
+from .wire import HEADER, SUPPLY, WORKER_FD
+
+_READ_SIZE = 32 * 1024
+_pack, _unpack, _HEADER_SIZE = HEADER.pack, HEADER.unpack_from, HEADER.size
+
+Frame = tuple[int, int, bytes | bytearray]
+
+
+class Link:
+    def __init__(self) -> None:
+        self.outgoing: list[bytes] = []
+        self._data = b""
+        self._at = 0
+        self._put_aside: list[Frame] = []
+        self._poll = select.poll()
+        self._poll.register(WORKER_FD, select.POLLIN)
+
+    def send(self, kind: int, number: int, payload: bytes) -> None:
+        """Queue a frame. It leaves with the next `flush`."""
+        self.outgoing.append(_pack(len(payload), kind, number) + payload)
+
+    def flush(self) -> None:
+        data = b"".join(self.outgoing)
+        self.outgoing.clear()
+        while data:
+            data = data[os.write(WORKER_FD, data) :]
+
+    def has_frames(self) -> bool:
+        return self._at < len(self._data) or bool(self._put_aside)
+
+    def wait(self, seconds: float) -> bool:
+        return self.has_frames() or bool(self._poll.poll(seconds * 1000))
+
+    def receive(self) -> Frame:
+        return self._put_aside.pop(0) if self._put_aside else self._read_frame()
+
+    def request(self, kind: int, name: str) -> tuple[int, bytes]:
+        """Ask the host for a module or a zone, and wait for it."""
+        self.send(kind, 0, name[:200].encode(errors="replace"))
+        self.flush()
+        while (frame := self._read_frame())[0] != SUPPLY:
+            self._put_aside.append(frame)
+        return frame[1], bytes(frame[2])
+
+    def _read_frame(self) -> Frame:
+        data, at = self._data, self._at
+        while len(data) - at < _HEADER_SIZE:
+            data, at = data[at:] + (os.read(WORKER_FD, _READ_SIZE) or os._exit(0)), 0
+        size, kind, number = _unpack(data, at)
+        at += _HEADER_SIZE
+        if at + size <= len(data):
+            self._data, self._at = data, at + size
+            return kind, number, data[at : at + size]
+        payload, filled = bytearray(size), len(data) - at
+        payload[:filled] = data[at:]
+        self._data, self._at = b"", 0
+        while filled < size:
+            filled += os.readv(WORKER_FD, [memoryview(payload)[filled:]]) or os._exit(0)
+        return kind, number, payload

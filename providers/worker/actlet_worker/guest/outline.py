@@ -1,0 +1,224 @@
+"""What a program's source shows before it runs: its calls, and faults that need no catalog.
+
+Only what is certain to be wrong is a finding. Anything in doubt is left to the run.
+"""
+
+import ast
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from .source import Source, is_handled, is_top_level
+from .values import encode
+
+PROVIDED = frozenset({"actions", "stage", "inputs", "buffer", "asyncio", "ActionError"})
+IMPLICIT_MODULES = frozenset(
+    "bisect collections csv decimal difflib functools hashlib heapq itertools json math "
+    "operator random re statistics string".split()
+)
+"""Imported for a program that uses one without importing it."""
+
+_MAX_SITES = 500
+_MAX_FINDINGS = 20
+_KNOWN = PROVIDED | {*vars(builtins), "__builtins__", "__class__", "__module__", "__qualname__"}
+_MAKE_NAMES = frozenset({"exec", "eval", "globals", "locals", "vars", "builtins", "setattr"})
+_CONSUMERS = frozenset(
+    "len sum sorted list dict set tuple enumerate reversed int float round any all abs".split()
+)
+_ANY_ERROR = ("", "Exception", "BaseException")
+_JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
+_LITERALS = (ast.List, ast.Tuple, ast.Dict, ast.UnaryOp)
+
+
+class Outline:
+    def __init__(self, source: Source, importable: Callable[[str], bool], offer: str) -> None:
+        """`offer` tells the model what it can import."""
+        self.sites: list[list[Any]] = []
+        self.findings: list[tuple[int, str]] = []
+        self.bare: list[str] = []
+        """Undefined names that the program calls: Actions, if the host agrees."""
+        self.implicit: list[str] = []
+        self.loose_annotations = False
+        """An annotation names something undefined, such as a type from the SDK."""
+        self._source = source
+        self._check_imports(importable, offer)
+        for name, loads in source.loads.items():
+            if name in source.bound:
+                continue
+            if name in ("actions", "stage"):
+                for node in loads:
+                    self._follow(node, name, "")
+            elif name not in _KNOWN:
+                self._undefined(name, loads, importable)
+        self._check_result()
+        del self.sites[_MAX_SITES:], self.findings[_MAX_FINDINGS:]
+
+    def _check_imports(self, importable: Callable[[str], bool], offer: str) -> None:
+        nodes = self._source.nodes
+        wanted = [(node, alias.name) for node in nodes[ast.Import] for alias in node.names]
+        wanted += [(n, "." * n.level + (n.module or "")) for n in nodes[ast.ImportFrom]]
+        for node, module in wanted:
+            if importable(module.partition(".")[0]):
+                continue
+            if not is_handled(node, "ImportError", "ModuleNotFoundError", *_ANY_ERROR):
+                advice = "Actions need no import: write `await actions.name(...)`."
+                self.findings.append(
+                    (node.lineno, f"{module!r} is not available. {offer} {advice}")
+                )
+
+    def _undefined(self, name: str, loads: list[Any], importable: Callable[[str], bool]) -> None:
+        source = self._source
+        if "*" in source.bound or not _MAKE_NAMES.isdisjoint(source.loads):
+            return
+        if name in IMPLICIT_MODULES and importable(name):
+            if all(type(node.parent) is ast.Attribute for node in loads):
+                self.implicit.append(name)
+                return
+        for node in loads:
+            if _in_annotation(node):
+                self.loose_annotations = True
+            elif _is_called(_extend(node, name)[0]) and not importable(name):
+                if not is_handled(node, "NameError"):
+                    self.bare.append(name)
+                    self._follow(node, "bare", name)
+            elif not is_handled(node, "NameError", *_ANY_ERROR):
+                hint = f"; write {_JSON_WORDS[name]}" if name in _JSON_WORDS else ""
+                hint = "; import it" if importable(name) else hint
+                self.findings.append((node.lineno, f"{name!r} is not defined{hint}."))
+                return
+
+    def _follow(self, node: Any, via: str, name: str) -> None:
+        """Note the Action that an expression starting at `node` names."""
+        node, name = _extend(node, name)
+        if not _is_called(node):
+            return  # it may be the start of a dotted name, or be called under another name
+        call = node.parent
+        positional, keywords, complete = [], {}, True
+        for argument in call.args:
+            if type(argument) is ast.Starred:
+                complete = False
+                break
+            positional.append(_literal(argument))
+        for keyword in call.keywords:
+            if keyword.arg is None:
+                complete = False
+            else:
+                keywords[keyword.arg] = _literal(keyword.value)
+        if not complete and not keywords and len(positional) == 1:
+            positional = [[]]  # with more to come, a lone dict is not the arguments
+        if type(call.parent) is ast.Await:
+            use = "parsed" if self._is_parsed(call.parent) else ""
+        else:
+            use = "unawaited" if via != "stage" and self._lacks_await(call) else ""
+        literal = any(positional) or any(keywords.values())
+        handled = literal and is_handled(call, "ActionError")
+        self.sites.append([call.lineno, name, via, positional, keywords, complete, handled, use])
+
+    def _is_parsed(self, node: Any) -> bool:
+        def parses(use: Any) -> bool:
+            func = getattr(use.parent, "func", None)
+            if not (isinstance(func, ast.Attribute) and func.attr == "loads"):
+                return False
+            return getattr(func.value, "id", "") == "json" and _is_certain(use)
+
+        return "json" in self._source.loads and any(map(parses, self._uses(node)))
+
+    def _lacks_await(self, call: Any) -> bool:
+        parent = call.parent
+        if type(parent) in (ast.Expr, ast.FormattedValue, ast.If, ast.While):
+            return True
+        uses = self._uses(call)
+        if len(uses) == 1 and type(uses[0].parent) in (ast.Return, ast.Expr):
+            return is_top_level(uses[0])
+        return any(map(self._needs_value, uses))
+
+    def _uses(self, node: Any) -> list[Any]:
+        """`node`, or where it is read, if it is the one value ever given to a name."""
+        parent = node.parent
+        if type(parent) is ast.Assign and len(parent.targets) == 1:
+            name = getattr(parent.targets[0], "id", None)
+            if name and self._source.bound.get(name) == 1:
+                return self._source.loads.get(name, [])
+        return [node]
+
+    def _needs_value(self, node: Any) -> bool:
+        parent = node.parent
+        kind = type(parent)
+        if kind is ast.Call:
+            name = getattr(parent.func, "id", None)
+            return name in _CONSUMERS and name not in self._source.bound and parent.args == [node]
+        if kind is ast.Attribute:
+            return not parent.attr.startswith(("__", "cr_", "send", "throw", "close"))
+        if kind is ast.Subscript:
+            return parent.value is node
+        if kind is ast.Assign:
+            return type(parent.targets[0]) in (ast.Tuple, ast.List)
+        return kind in (ast.BinOp, ast.Starred) or getattr(parent, "iter", None) is node
+
+    def _check_result(self) -> None:
+        source = self._source
+        if not self.sites or any(map(is_top_level, source.nodes[ast.Return])):
+            return
+        last = source.tree.body[-1]
+        if type(last) not in (
+            ast.Assign,
+            ast.AugAssign,
+            ast.AnnAssign,
+            ast.For,
+            ast.AsyncFunctionDef,
+        ):
+            return
+        imported = {alias.name for alias in source.nodes[ast.alias]}
+        may_print = (imported - IMPLICIT_MODULES - {"asyncio"}) or source.nodes[ast.Raise]
+        if not may_print and source.loads.keys().isdisjoint(
+            {"print", "buffer", "stage", *_MAKE_NAMES}
+        ):
+            message = "nothing is returned or printed; end with `return <what you need>`."
+            self.findings.append((last.lineno, message))
+
+
+def _extend(node: Any, name: str) -> tuple[Any, str]:
+    """Follow attributes and constant subscripts outward, and build the dotted name."""
+    while True:
+        parent: Any = node.parent
+        part: object
+        if type(parent) is ast.Attribute and not parent.attr.startswith("__"):
+            part = parent.attr
+        elif type(parent) is ast.Subscript and parent.value is node:
+            part = parent.slice.value if type(parent.slice) is ast.Constant else None
+        else:
+            part = None
+        if not isinstance(part, str):
+            return node, name
+        node, name = parent, f"{name}.{part}" if name else part
+
+
+def _is_called(node: Any) -> bool:
+    return type(node.parent) is ast.Call and node.parent.func is node
+
+
+def _is_certain(node: Any) -> bool:
+    """False under a condition or `try`, which may be there to test the value's type."""
+    while type(node := node.parent) is not ast.Module:
+        if isinstance(node, (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match)):
+            return False
+    return True
+
+
+def _in_annotation(node: Any) -> bool:
+    while isinstance(node, ast.expr):
+        child, node = node, node.parent  # type: ignore[attr-defined]
+        if child in (getattr(node, "annotation", None), getattr(node, "returns", None)):
+            return True
+    return False
+
+
+def _literal(node: Any) -> list[Any]:
+    if type(node) is ast.Constant or type(node) in _LITERALS:
+        try:
+            value = ast.literal_eval(node)
+            if len(encode(value, "")) <= 4096:
+                return [value]
+        except (ValueError, TypeError, RecursionError):
+            pass
+    return []

@@ -1,0 +1,138 @@
+"""A worker's life once it is sealed: receive one program, run it, report, exit."""
+
+import __future__
+
+import ast
+import asyncio
+import io
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
+
+from . import names, values, wire
+from .bridge import ActionError, Bridge
+from .failures import describe
+from .link import Link
+from .loop import Loop
+from .outline import Outline
+from .source import FILENAME, Source, is_top_level
+from .wrapping import FUNCTION, NOTHING, UNLESS_NONE, wrap
+
+_NO_VALUE = object()
+
+
+class Worker:
+    """The fork server builds one, and each fork runs its own copy."""
+
+    def __init__(self, config: dict[str, Any], link: Link, importable: Callable[[str], bool]):
+        self._link = link
+        self._importable = importable
+        self._offer: str = config["offer"]
+        self._loop = Loop()
+        self._buffer = names.Buffer()
+        self._return_line: int | None = None
+        bridge = Bridge(link, self._loop)
+        asyncio.gather = bridge.gather
+        values.max_depth = config["max_depth"]
+        self._output = names.Output(
+            link, config["max_log_bytes"], config["max_transfer_bytes"], self._fail
+        )
+        self._module = ModuleType("__main__")
+        self._globals = vars(self._module)
+        self._globals.update(
+            actions=names.actions(bridge),
+            stage=names.stage(link),
+            buffer=self._buffer,
+            asyncio=asyncio,
+            ActionError=ActionError,
+        )
+        self._globals[NOTHING] = _NO_VALUE
+        self._globals[UNLESS_NONE] = lambda value: _NO_VALUE if value is None else value
+
+    def take_over_interpreter(self) -> None:
+        self._old_main = sys.modules["__main__"]
+        sys.modules["__main__"] = self._module
+        sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output, self._output
+
+    def run(self) -> NoReturn:
+        try:
+            while True:
+                kind, _, payload = self._link.receive()
+                head, _, tail = bytes(payload).partition(wire.SEPARATOR)
+                if kind == wire.RUN:
+                    break
+                self._buffer.load(values.decode(head), tail)
+            function = self._prepare(tail.decode())
+            self._globals["inputs"] = values.decode(head)
+            self._loop.run_until_exit(self._main(function))
+        except BaseException as error:
+            self._fail(*describe(error))
+        os._exit(1)
+
+    def _prepare(self, text: str) -> Any:
+        try:
+            source = Source(text)
+            outline = Outline(source, self._importable, self._offer)
+            self._return_line = _only_return_line(source)
+            flags = __future__.annotations.compiler_flag if outline.loose_annotations else 0
+            code = compile(wrap(source), FILENAME, "exec", flags, dont_inherit=True)
+        except SyntaxError as error:
+            self._fail("syntax", f"SyntaxError: {error.msg}", error.lineno)
+        except RecursionError:
+            self._fail("syntax", "SyntaxError: the program is nested too deeply")
+        self._send_outline(outline)
+        for name in outline.bare:
+            self._globals[name] = self._globals["actions"][name]
+        for name in outline.implicit:
+            self._globals[name] = __import__(name)
+        return code
+
+    def _send_outline(self, outline: Outline) -> None:
+        sites = outline.sites
+        while (
+            len(data := values.encode([sites, outline.findings], "name")) > wire.MAX_OUTLINE_BYTES
+        ):
+            if not sites:
+                self._fail("preflight", outline.findings[0][1][:1000], outline.findings[0][0])
+            sites = sites[: len(sites) // 2]  # the dispatcher checks the rest as they are called
+        # The host reads this before any call, and kills the worker if it finds a fault. So
+        # there is no need to wait for its answer.
+        self._link.send(wire.OUTLINE, 0, data)
+        self._link.flush()
+
+    async def _main(self, code: Any) -> None:
+        try:
+            exec(code, self._globals)
+            value = await self._globals[FUNCTION]()
+            data = b"" if value is _NO_VALUE else values.encode(value, "result")
+            self._buffer.save(self._link)
+        except BaseException as error:
+            kind, message, line = describe(error)
+            error.__traceback__ = None  # frees the program's memory, which the report may need
+            try:
+                self._buffer.save(self._link)
+            except Exception:
+                pass  # the first fault is the one to report
+            self._fail(kind, message, line or (self._return_line if kind == "not_json" else None))
+        self._exit(wire.DONE, data)
+
+    def _fail(self, kind: str, message: str, line: int | None = None) -> NoReturn:
+        self._exit(wire.FAILED, values.encode([kind, message[:3500], line], "error"))
+
+    def _exit(self, kind: int, payload: bytes) -> NoReturn:
+        try:
+            self._link.send(kind, 0, payload)
+            self._link.flush()
+        finally:
+            os._exit(0)
+
+
+def _only_return_line(source: Source) -> int | None:
+    """The line that the value must have come from, if the source shows it."""
+    returns = [node for node in source.nodes[ast.Return] if is_top_level(node)]
+    if len(returns) > 1 or not source.tree.body:
+        return None
+    line: int = (returns or source.tree.body)[-1].lineno
+    return line

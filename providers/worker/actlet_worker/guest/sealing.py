@@ -1,0 +1,65 @@
+"""The kernel's side of the wall. What a fork inherits is set once, in the fork server."""
+
+import ctypes
+import os
+import resource
+import signal
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP = 22
+_PR_SET_NO_NEW_PRIVS = 38
+_SECCOMP_MODE_FILTER = 2
+
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def _control(name: str, option: int, first: int, second: int = 0) -> None:
+    if _prctl(option, first, second, 0, 0):
+        raise OSError(f"{name}: {os.strerror(ctypes.get_errno())}")
+
+
+def die_with_parent() -> None:
+    _control("PR_SET_PDEATHSIG", _PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class Seal:
+    def __init__(self, filters: dict[str, bytes]) -> None:
+        machine = os.uname().machine
+        if machine not in filters or ctypes.sizeof(ctypes.c_void_p) != 8:
+            raise OSError(f"seccomp: there is no filter for this Python on {machine}")
+        self._program = _Program(len(filters[machine]) // 8, filters[machine])
+        self._address = ctypes.addressof(self._program)
+        self._server = os.getpid()
+
+    def prepare(self, max_memory_bytes: int) -> None:
+        """In the fork server, once it has loaded all that it will."""
+        with open("/proc/self/statm") as file:
+            mapped = int(file.read().split()[0]) * resource.getpagesize()
+        try:
+            with open("/proc/self/oom_score_adj", "w") as file:
+                file.write("1000")  # if the machine runs out, a worker goes before the host
+        except OSError:
+            pass
+        for limit, value in (
+            (resource.RLIMIT_AS, mapped + max_memory_bytes),
+            (resource.RLIMIT_CORE, 0),
+            (resource.RLIMIT_FSIZE, 0),
+        ):
+            hard = resource.getrlimit(limit)[1]
+            value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+            resource.setrlimit(limit, (value, value))
+        _control("PR_SET_DUMPABLE", _PR_SET_DUMPABLE, 0)
+        _control("PR_SET_NO_NEW_PRIVS", _PR_SET_NO_NEW_PRIVS, 1)
+
+    def apply(self) -> None:
+        """In a new worker. There is no way back."""
+        die_with_parent()
+        if os.getppid() != self._server:
+            raise OSError("the fork server has gone")
+        _control("seccomp", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, self._address)

@@ -1,0 +1,93 @@
+"""The fork server. It never sees a program or any data, so no fork can inherit another run's."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio would load it into every fork
+
+import socket  # noqa: E402
+
+from . import interpreter, wire  # noqa: E402
+from .link import Link  # noqa: E402
+from .program import Worker  # noqa: E402
+from .sealing import Seal, die_with_parent  # noqa: E402
+
+del sys.modules["ssl"]
+
+_FD_SPACE = socket.CMSG_SPACE(4)
+
+
+def main(config: dict[str, Any]) -> NoReturn:
+    """Serve the Unix socket at descriptor 0 until it closes."""
+    die_with_parent()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would be inherited, and free pids
+    os.chdir("/")
+    link = Link()
+    worker = Worker(config, link, interpreter.set_up(config, link))
+    seal = Seal(config["filters"])
+    # A worker's own socket takes the control socket's number, which closes that one.
+    os.dup2(0, wire.WORKER_FD)
+    os.closerange(wire.WORKER_FD + 1, 1024)
+    control = socket.socket(fileno=wire.WORKER_FD)
+    seal.prepare(config["max_memory_bytes"])
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in range(3):
+        os.dup2(null, fd)
+    os.close(null)
+    worker.take_over_interpreter()
+    gc.freeze()  # a collection in a worker would otherwise copy every page
+    gc.enable()
+    control.sendall(wire.READY)
+    try:
+        _serve(control, seal, worker)
+    finally:
+        os._exit(0)  # which kills every worker
+
+
+def _serve(control: socket.socket, seal: Seal, worker: Worker) -> None:
+    pids: dict[int, int] = {}  # unreaped, so that no pid here can come to mean another process
+    while True:
+        message, attached, _, _ = control.recvmsg(wire.COMMAND.size, _FD_SPACE, socket.MSG_WAITALL)
+        if not message:
+            for pid in pids.values():  # so that none is left for init to reap
+                _kill(pid)
+            return
+        operation, number = wire.COMMAND.unpack(message)
+        if operation == wire.SPAWN:
+            fd = int.from_bytes(attached[0][2], sys.byteorder)
+            if pid := _fork(fd, seal, worker):
+                pids[number] = pid
+            os.close(fd)
+            continue
+        status = _kill(pids.pop(number)) if number in pids else 0
+        if operation == wire.KILL_AND_REPORT:
+            control.sendall(wire.EXIT.pack(number, os.waitstatus_to_exitcode(status)))
+
+
+def _kill(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    return os.waitpid(pid, 0)[1]
+
+
+def _fork(fd: int, seal: Seal, worker: Worker) -> int:
+    pid = -1
+    try:
+        if pid := os.fork():
+            return pid
+        os.dup2(fd, wire.WORKER_FD)
+        os.close(fd)
+        fd = wire.WORKER_FD
+        seal.apply()
+        worker.run()
+    except OSError as error:
+        try:
+            os.write(fd, wire.frame(wire.UNSEALED, 0, str(error).encode()))
+        except OSError:
+            pass  # the host has given up on this worker
+        return 0
+    finally:
+        if pid == 0:
+            os._exit(1)

@@ -1,0 +1,47 @@
+"""The wire format, shared by host and guest.
+
+A frame is HEADER (payload size, kind, number) and a payload. SEPARATOR, which neither JSON nor a
+name can hold, splits a payload into parts.
+"""
+
+from struct import Struct
+
+HEADER = Struct("<IBI")
+SEPARATOR = b"\0"
+WORKER_FD = 3
+
+# Host to worker
+BUFFER = 1  # key as JSON, value; only before RUN
+RUN = 2  # inputs, source
+RESULT = 3  # number: the call's; value
+ERROR = 4  # number: the call's; [action, status, message]
+SUPPLY = 5  # the answer to MODULE or ZONE; number: ABSENT, PRESENT or PACKAGE
+
+ABSENT, PRESENT, PACKAGE = range(3)
+
+# Worker to host
+OUTLINE = 16  # what the source shows; sent before the program starts
+CALL = 17  # number: rising; name, positional arguments or nothing, keyword arguments
+CANCEL = 18  # number: the call's
+STAGE = 19  # number: the line; parts as for CALL
+LOG = 20  # printed text
+STORE = 21  # key as JSON, value or nothing to delete it
+MODULE = 22  # the name of a standard library module
+ZONE = 23  # a time zone's key, or nothing for the list of them
+DONE = 24  # the value, or nothing if the program gave none
+FAILED = 25  # [kind, message, line]
+UNSEALED = 26  # why no sealed worker could be made; never after OUTLINE
+
+MAX_OUTLINE_BYTES = 128 * 1024
+
+# The fork server's control socket
+COMMAND = Struct("<BI")  # operation, worker
+SPAWN = 1  # carries the worker's socket
+KILL = 2
+KILL_AND_REPORT = 3
+EXIT = Struct("<Ii")  # worker, exit code or minus the signal
+READY = b"\0ready\0"  # anything that comes before this is a start-up error
+
+
+def frame(kind: int, number: int, payload: bytes) -> bytes:
+    return HEADER.pack(len(payload), kind, number) + payload

@@ -1,0 +1,179 @@
+"""The warm pool: a probed fork server, and sealed workers made ahead of need and used once."""
+
+import asyncio
+import contextvars
+import signal
+from abc import ABC, abstractmethod
+from collections import deque
+from functools import partial
+
+import anyio
+
+from actlet import (
+    Canary,
+    ConfigurationError,
+    Isolation,
+    Job,
+    Limits,
+    ProgramFailed,
+    ProviderRefused,
+    SandboxReport,
+    SandboxUnavailable,
+    probe,
+)
+
+from .channel import Channel, ForkServer
+from .exchange import Exchange, WorkerLost
+from .supplies import Supplies
+
+
+class WorkerPool(ABC):
+    """A provider. If its fork server dies, the next program gets a new one, probed first."""
+
+    name: str
+    isolation: Isolation
+
+    def __init__(self, *, warm: int, supplies: Supplies) -> None:
+        if type(warm) is not int or warm < 0:
+            raise ConfigurationError(f"warm is a number of idle workers, not {warm!r}.")
+        self._warm = warm
+        self._supplies = supplies
+        self._limits: Limits | None = None
+        self._server: ForkServer | None = None
+        self._launching: asyncio.Task[SandboxReport] | None = None
+        self._idle: deque[Channel] = deque()
+
+    @abstractmethod
+    async def launch(self, limits: Limits) -> ForkServer:
+        """Start a fork server, within a deadline. Raise ProviderRefused, leaving nothing behind."""
+
+    async def examine(self, server: ForkServer, limits: Limits, canary: Canary) -> SandboxReport:
+        """Probe a new server. It serves only if the report is eligible."""
+        observed, python = await probe(partial(self.run_on, server), limits, canary)
+        return SandboxReport(
+            provider=self.name, isolation=self.isolation, observed=observed, python=python
+        )
+
+    @property
+    def idle_workers(self) -> int:
+        return len(self._idle)
+
+    async def start(self, limits: Limits) -> SandboxReport:
+        if self._limits is not None:
+            raise ConfigurationError("A provider object serves one runtime at a time.")
+        self._limits = limits
+        return await self._new_server(limits)
+
+    async def run(self, job: Job) -> bytes | None:
+        try:
+            for _ in range(2):
+                server = self._server
+                if server is None or not server.alive:
+                    server = await self._recover()
+                try:
+                    return await self._run(
+                        self._idle.popleft() if self._idle else _spawn(server), job
+                    )
+                except _NeverStarted:
+                    self._drop_idle()  # whatever killed that worker may have killed these
+                finally:
+                    asyncio.get_running_loop().call_soon(self._refill)
+        except ProviderRefused as refusal:
+            report = SandboxReport(provider=self.name, problem=refusal.problem, fix=refusal.fix)
+            raise SandboxUnavailable([report]) from refusal
+        raise ProgramFailed("crash", "The worker died before the program started, twice.")
+
+    async def run_on(self, server: ForkServer, job: Job) -> bytes | None:
+        """Run a job in a new worker of `server`, whether or not that is in service yet."""
+        return await self._run(_spawn(server), job)
+
+    async def close(self) -> None:
+        self._limits = None
+        if self._launching and self._launching.cancel():
+            await asyncio.wait([self._launching])
+        await self._retire()
+
+    async def _run(self, channel: Channel, job: Job) -> bytes | None:
+        exchange = Exchange(job, channel, self._supplies)
+        try:
+            exchange.start()
+            return await exchange.outcome
+        except WorkerLost:
+            message = _explain(await channel.exit_code())
+            raise (ProgramFailed if exchange.started else _NeverStarted)("crash", message) from None
+        finally:
+            channel.kill()
+
+    async def _recover(self) -> ForkServer:
+        if self._limits is None:
+            raise ProgramFailed("cancelled", "The runtime was closed.")
+        if self._launching is None or self._launching.done():
+            launch = self._new_server(self._limits)
+            self._launching = asyncio.create_task(launch, context=contextvars.Context())
+            self._launching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        launching = self._launching
+        await asyncio.wait([launching])  # which, if cancelled, leaves it to the others
+        if launching.cancelled():
+            raise ProgramFailed("cancelled", "The runtime was closed.")
+        report = launching.result()
+        if self._server is None:
+            problem = report.problem or f"Its probe did not show: {', '.join(report.missing)}."
+            raise ProviderRefused(problem, report.fix)
+        return self._server
+
+    async def _new_server(self, limits: Limits) -> SandboxReport:
+        await self._retire()
+        with Canary() as canary:
+            server = await self.launch(limits)
+            try:
+                report = await self.examine(server, limits, canary)
+                if report.eligible:
+                    self._server = server
+                    self._refill()
+            finally:
+                if self._server is not server:
+                    with anyio.CancelScope(shield=True):
+                        await server.close()
+        return report
+
+    async def _retire(self) -> None:
+        server, self._server = self._server, None
+        self._drop_idle()
+        if server:
+            await server.close()
+
+    def _refill(self) -> None:
+        server = self._server
+        try:
+            while server and server.alive and len(self._idle) < self._warm:
+                self._idle.append(server.spawn())
+        except OSError:
+            pass  # out of descriptors: the next program will say so
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().kill()
+
+
+class _NeverStarted(ProgramFailed):
+    """Nothing of the program ran, so another worker can take it."""
+
+
+def _spawn(server: ForkServer) -> Channel:
+    try:
+        return server.spawn()
+    except OSError as error:
+        raise ProviderRefused(
+            f"No worker could be made ({error}).", "Raise `ulimit -n`."
+        ) from error
+
+
+def _explain(code: int | None) -> str:
+    if code is None:
+        return "The sandbox stopped while the program was running."
+    if code >= 0:
+        return f"The worker exited with code {code} before the program ended; use `return`."
+    if code == -9:
+        return "The worker was killed, perhaps for lack of memory."
+    name = "SIGSEGV" if code == -signal.SIGSEGV else f"signal {-code}"
+    return f"The worker crashed ({name}), perhaps from very deep recursion or nesting."

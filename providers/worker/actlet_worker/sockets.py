@@ -1,0 +1,183 @@
+"""Reach a fork server over a Unix socket, handing it a socket pair's end for each worker."""
+
+import asyncio
+import contextvars
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable
+
+from actlet import ProviderRefused
+
+from .guest import wire
+
+_READ_SIZE = 64 * 1024
+
+
+class _Stream:
+    """A bare socket on the event loop. An asyncio transport costs more than a small program."""
+
+    def __init__(self, sock: socket.socket, on_data: Callable[[bytes], None]) -> None:
+        sock.setblocking(False)
+        self.on_data = on_data
+        self.open = True
+        self._socket = sock
+        self._fd = sock.fileno()
+        self._unsent: deque[tuple[bytes | memoryview, socket.socket | None]] = deque()
+        self._loop = asyncio.get_running_loop()
+        # An empty context: the socket outlives the run that happened to make it.
+        contextvars.Context().run(self._loop.add_reader, self._fd, self._read)
+
+    def send(self, data: bytes, passing: socket.socket | None = None) -> None:
+        """`passing` goes with the data, and is closed here."""
+        self._unsent.append((data, passing))
+        if not self.open:
+            self._drop_unsent()
+        elif len(self._unsent) == 1 and not self._write():
+            self._loop.add_writer(self._fd, self._on_writable)
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self._loop.remove_reader(self._fd)
+            if self._unsent:
+                self._loop.remove_writer(self._fd)
+                self._drop_unsent()
+            self._socket.close()
+            self.on_data(b"")
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(_READ_SIZE)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
+            self.on_data(data)
+        else:
+            self.close()
+
+    def _write(self) -> bool:
+        """Whether all has gone."""
+        unsent = self._unsent
+        while unsent:
+            data, passing = unsent[0]
+            try:
+                if passing:
+                    fd = passing.fileno().to_bytes(4, sys.byteorder)
+                    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd)]
+                    sent = self._socket.sendmsg([data], rights, socket.MSG_NOSIGNAL)
+                    passing.close()
+                else:
+                    sent = self._socket.send(data, socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                return False
+            except OSError:  # the peer has gone; the reader still gets its last words
+                self._drop_unsent()
+                return True
+            if sent < len(data):
+                unsent[0] = memoryview(data)[sent:], None
+                return False
+            unsent.popleft()
+        return True
+
+    def _on_writable(self) -> None:
+        if self._write():
+            self._loop.remove_writer(self._fd)
+
+    def _drop_unsent(self) -> None:
+        for _, passing in self._unsent:
+            if passing:
+                passing.close()
+        self._unsent.clear()
+
+
+class Control:
+    """The host's end of a fork server's control socket."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._received = b""
+        self._ready: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._exits: dict[int, asyncio.Future[int | None]] = {}
+        self._spawned = 0
+        self._stream = _Stream(sock, self._on_data)
+
+    @property
+    def alive(self) -> bool:
+        return self._stream.open
+
+    async def start(self, bundle: bytes) -> None:
+        """Send the guest, unless it got there another way, and wait until it serves."""
+        if bundle:
+            self._stream.send(bundle)
+        if not await self._ready:
+            said = self._received.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ProviderRefused(
+                f"Its fork server did not start ({said or 'it gave no reason'}).",
+                "Use another provider, such as monty (install actlet[monty]).",
+            )
+
+    def spawn(self) -> "SocketChannel":
+        ours, theirs = socket.socketpair()
+        self._spawned = number = (self._spawned + 1) % 2**32
+        self._stream.send(wire.COMMAND.pack(wire.SPAWN, number), theirs)
+        return SocketChannel(self, number, ours)
+
+    def kill(self, number: int) -> None:
+        self._stream.send(wire.COMMAND.pack(wire.KILL, number))
+
+    async def exit_code(self, number: int) -> int | None:
+        if not self.alive:
+            return None
+        self._exits[number] = asyncio.get_running_loop().create_future()
+        self._stream.send(wire.COMMAND.pack(wire.KILL_AND_REPORT, number))
+        try:
+            return await self._exits[number]
+        finally:
+            del self._exits[number]
+
+    def close(self) -> None:
+        """The server exits when this closes, and its workers with it."""
+        self._stream.close()
+
+    def _on_data(self, data: bytes) -> None:
+        self._received += data
+        if not self._ready.done():
+            if not data or self._received.endswith(wire.READY):
+                self._ready.set_result(bool(data))
+                self._received = b"" if data else self._received
+            return
+        codes: dict[int, int | None] = {} if data else dict.fromkeys(self._exits)
+        whole = len(self._received) // wire.EXIT.size * wire.EXIT.size
+        codes.update(wire.EXIT.iter_unpack(self._received[:whole]))
+        self._received = self._received[whole:]
+        for number, code in codes.items():
+            if (waiter := self._exits.get(number)) and not waiter.done():
+                waiter.set_result(code)
+
+
+class SocketChannel:
+    def __init__(self, control: Control, number: int, sock: socket.socket) -> None:
+        self._control = control
+        self._number = number
+        self._killed = False
+        self._early: list[bytes] = []
+        self._stream = _Stream(sock, self._early.append)
+        self.send = self._stream.send
+
+    def listen(self, on_data: Callable[[bytes], None]) -> None:
+        self._stream.on_data = on_data
+        for data in self._early:
+            on_data(data)
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
+            self._control.kill(self._number)
+        self._stream.on_data = self._early.append
+        self._stream.close()
+
+    async def exit_code(self) -> int | None:
+        self._killed = True
+        return await self._control.exit_code(self._number)
