@@ -1,0 +1,1 @@
+"""actlet inside pydantic-ai, LangChain and hand-written loops."""

@@ -1,0 +1,1 @@
+"""MCP tools as actlet Actions, and actlet as an MCP server."""

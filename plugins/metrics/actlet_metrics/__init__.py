@@ -1,0 +1,1 @@
+"""Prometheus and OpenTelemetry observers for actlet."""

@@ -1,0 +1,1 @@
+"""The structured_plan and native_tool_calls planners."""

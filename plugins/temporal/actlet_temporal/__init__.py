@@ -1,0 +1,1 @@
+"""actlet programs and rounds as Temporal activities."""

@@ -1,0 +1,1 @@
+"""Run actlet programs in hardened Docker containers."""

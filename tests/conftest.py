@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """Public data sets, which are not part of this repository. See docs/development.md."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data is not in ../shared/data")
+    return folder

@@ -1,0 +1,14 @@
+"""What several test modules share."""
+
+import asyncio
+import time
+
+READ = {"side_effect_level": "read", "replay_safe": True, "concurrency_mode": "parallel"}
+
+
+async def eventually(condition, seconds=10):
+    """Wait until `condition()` holds, and fail if it never does."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.005)
