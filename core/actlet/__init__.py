@@ -10,6 +10,7 @@ from .buffer import Buffer
 from .calls import Call
 from .catalog import Catalog, View
 from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Step, Turn
+from .discovery import describe, discovery_actions
 from .eligibility import Exclusion
 from .errors import (
     ActionError,
@@ -108,6 +109,8 @@ __all__ = [
     "action",
     "canonical",
     "clip",
+    "describe",
+    "discovery_actions",
     "events",
     "hookimpl",
     "is_python_name",

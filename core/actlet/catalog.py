@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from .actions import Action, action
 from .eligibility import Exclusion, exclusions
 from .errors import ConfigurationError, StaleDecision
+from .search import SearchIndex
 
 T = TypeVar("T")
 Scope = frozenset[str] | None
@@ -69,6 +70,14 @@ class View:
         if found is None:
             found = self._excluded[action.name] = exclusions(action)
         return found
+
+    async def search(
+        self, query: str, limit: int = 10, *, eligible_only: bool = False
+    ) -> list[Action]:
+        """The exposed Actions that best match `query`, best first."""
+        actions = self.eligible if eligible_only and self.direct else self.exposed
+        index = self.memo(("search", id(actions)), lambda: SearchIndex(actions))
+        return await index.search(query, limit)
 
     def memo(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something from this view once, such as a prompt or an index."""

@@ -27,6 +27,8 @@ class Limits:
     """What a program returns, and each value that it stores in the buffer."""
     max_log_bytes: int = 64 * KIB
     max_model_result_bytes: int = 16 * KIB
+    max_catalog_bytes: int = 32 * KIB
+    """Definitions in a prompt. Past this, the prompt holds an index and the model searches."""
     max_depth: int = 100
     """Nesting of any one value that a worker sends."""
     max_elements: int = 200_000

@@ -5,7 +5,7 @@ import difflib
 from .actions import MAX_NAME_LENGTH, Action
 from .calls import Caller, Refusal
 from .catalog import View
-from .discovery import DISCOVERY_ACTIONS, discovery_action
+from .discovery import DISCOVERY_ACTIONS, discovery_actions
 from .jsonvalue import clip
 from .rendering import Renderer
 
@@ -14,8 +14,10 @@ def resolve(view: View, renderer: Renderer, name: str, caller: Caller) -> Action
     """Raises Refusal. What is hidden or out of scope looks the same as what does not exist."""
     action = view.actions.get(name)
     if action is None or not (action.expose_to_model or caller == "host"):
-        if name in DISCOVERY_ACTIONS:
-            return discovery_action(view, renderer, name, caller)
+        if name.startswith(DISCOVERY_ACTIONS):
+            for built_in in discovery_actions(view, renderer, caller):
+                if built_in.name == name:
+                    return built_in
         action = _by_alias(view, name, caller)
     if caller == "program" and (excluded := view.why_excluded(action)):
         how = "call it directly as a tool, outside the program"

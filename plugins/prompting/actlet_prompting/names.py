@@ -1,0 +1,56 @@
+"""Actions as native tools, whose names model servers restrict."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from actlet import Action, Tool, View
+
+PROGRAM_TOOL = "run_program"
+CALL_TOOL = "call_action"
+
+_VALID = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class ToolNames:
+    """A distinct tool name for each Action: its own, where every server accepts that."""
+
+    def __init__(self, names: Iterable[str], reserved: Iterable[str] = ()) -> None:
+        names, taken = sorted(names), set(reserved)
+        self._tools = {n: n for n in names if _VALID.fullmatch(n) and n not in taken}
+        taken.update(self._tools)
+        for name in names:
+            if name in self._tools:
+                continue
+            tool = name.replace(".", "__")
+            while tool in taken or not _VALID.fullmatch(tool):
+                stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+                stem = stem if stem[:1].isalpha() else f"action_{stem}".rstrip("_")
+                tool = f"{stem[:55]}_{hashlib.sha256(f'{name} {tool}'.encode()).hexdigest()[:8]}"
+            self._tools[name] = tool
+            taken.add(tool)
+        self._actions = {tool: name for name, tool in self._tools.items()}
+
+    def tool(self, action: str) -> str:
+        return self._tools.get(action, action)
+
+    def action(self, tool: str) -> str:
+        """An unknown name is unchanged, for the dispatcher to resolve or refuse."""
+        return self._actions.get(tool, tool)
+
+
+def tool_names(view: View, reserved: tuple[str, ...] = ()) -> ToolNames:
+    """`reserved` names the caller's own tools, besides `run_program` and `call_action`."""
+    return view.memo(
+        ("tool names", reserved),
+        lambda: ToolNames((a.name for a in view.exposed), (PROGRAM_TOOL, CALL_TOOL, *reserved)),
+    )
+
+
+def action_tool(action: Action, names: ToolNames) -> Tool:
+    name, description = names.tool(action.name), action.description
+    if name != action.name:
+        description = f"The Action {action.name!r}. {description}".rstrip()
+    # Arguments are always an object, and servers refuse a schema that does not say so.
+    schema = {"properties": {}} | action.parameters | {"type": "object"}
+    return Tool(name, description, schema)

@@ -1,0 +1,83 @@
+"""What a model is told about programs."""
+
+from actlet import Limits, Renderer, SandboxReport, Tool, View
+
+from .names import PROGRAM_TOOL
+from .offers import Offer
+
+_RULES = """\
+A program is the body of an async Python{version} function. Do the whole job in one: fetch, page, \
+join, compute.
+- Call Actions as `await actions.name(arg=...)` or `await actions["odd-name"](...)`. Overlap \
+independent calls with `asyncio.gather`.
+- Arguments and results are plain JSON values: use `row["key"]`; dates and decimals are strings.
+- A failed call raises `ActionError` (.status, .message); catch it where you can go on.
+- You see only what it prints and returns, up to {shown}. End with `return` of a small JSON value \
+(string keys; no set, Decimal or date).
+- Where a result is marked open, do not guess its keys: look at a sample first.
+- {memory}
+- No files or network. {library}
+- Limits: {seconds:g} s, {calls:,} calls ({parallel} at once), {bytes} of memory."""
+_BUFFER = "Variables do not last; the dict `buffer` keeps JSON for later programs."
+_STAGING = """
+- `stage.name(arg=...)` queues a write, made after the program if approved. It gives no result. \
+Stageable: {names}."""
+_MAX_STAGEABLE = 20
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"program": {"type": "string"}},
+    "required": ["program"],
+    "additionalProperties": False,
+}
+
+
+def program_instructions(
+    limits: Limits, sandbox: SandboxReport | None, *, buffer: bool = True
+) -> str:
+    """How to write a program. Pass `buffer=False` if programs will share none."""
+    library = "Import from the standard library"
+    if sandbox and sandbox.packages:
+        library += f" and {', '.join(sandbox.packages)}"
+    return _RULES.format(
+        version=f" {sandbox.python}" if sandbox and sandbox.python else "",
+        shown=_bytes(limits.max_model_result_bytes),
+        memory=_BUFFER if buffer else "Nothing lasts from one program to the next.",
+        library=sandbox.subset if sandbox and sandbox.subset else f"{library} only.",
+        seconds=limits.program_timeout,
+        calls=limits.max_subcalls,
+        parallel=limits.max_parallel_subcalls,
+        bytes=_bytes(limits.max_memory_bytes),
+    )
+
+
+def staging_instructions(view: View) -> str:
+    """A last rule for `program_instructions`; empty if nothing can be staged."""
+
+    def build() -> str:
+        names = [action.name for action in view.exposed if action.stageable]
+        shown = names[:_MAX_STAGEABLE] + ["..."] * (len(names) > _MAX_STAGEABLE)
+        return _STAGING.format(names=", ".join(shown)) if names else ""
+
+    return view.memo("staging instructions", build)
+
+
+def program_offer(view: View, renderer: Renderer, limits: Limits, *, direct: bool = True) -> Offer:
+    """Eligible Actions in `text` and, with `direct`, the other exposed ones as `tools`."""
+    budget = limits.max_catalog_bytes
+    return view.memo(
+        ("program offer", id(renderer), budget, direct),
+        lambda: Offer(view, renderer, budget, view.eligible, view.direct if direct else ()),
+    )
+
+
+def program_tool(description: str = "Run one program.") -> Tool:
+    """Where there is no system prompt, describe it with the instructions and an offer's text."""
+    return Tool(PROGRAM_TOOL, description, _PARAMETERS)
+
+
+def _bytes(count: int) -> str:
+    for unit, step in (("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count % step == 0:
+            return f"{count // step} {unit}"
+    return f"{count:,} bytes"

@@ -1,0 +1,79 @@
+"""A run as chat messages. Each round only appends, so that a server's prompt cache hits."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from actlet import Calls, Message, Round, ToolCall, Turn, canonical
+
+from .offers import Offer
+from .replies import decode_arguments
+
+_NOT_RUN = "Not run; see the first result. Send this call again if it is still needed."
+
+
+async def messages(round: Round, instructions: str, offer: Offer) -> list[Message]:
+    """The request for this round: a planner's fixed `instructions`, `offer`, and the run."""
+    earlier = [message.content for message in round.messages if message.role == "user"]
+    # A follow-up such as "and in Paris?" says what it needs only with the message before it.
+    relevant = await offer.relevant("\n".join([round.task, *earlier[-1:]]))
+    return transcript(round, _join(instructions, offer.text), relevant)
+
+
+def transcript(round: Round, system: str, preface: str = "") -> list[Message]:
+    """`system` is the stable prefix. `preface` may differ between runs, and leads the task."""
+    found = [Message("system", system)]
+    if own := _join(round.instructions, _output_instruction(round)):
+        found.append(Message("system", own))
+    found += round.messages
+    found.append(Message("user", f"{preface}\n\nTask:\n{round.task}" if preface else round.task))
+    for turn in round.history:
+        found += _replay(turn)
+    return found
+
+
+def _output_instruction(round: Round) -> str:
+    if round.output_schema is None:
+        return ""
+    schema = canonical(round.output_schema).decode()
+    return f"Your final answer must be JSON alone, and fit this JSON Schema:\n{schema}"
+
+
+def _replay(turn: Turn) -> Iterator[Message]:
+    message = turn.message
+    if message is None:  # another planner, or the host, made this decision
+        made = replace(turn.decision, planning_observation={}) if turn.decision else None
+        message = Message("assistant", msgspec.json.encode(made).decode() if made else "")
+    calls = message.tool_calls
+    # Servers refuse a history with an empty reply, or with arguments that are not JSON.
+    content = message.content if calls or message.content.strip() else "(no reply)"
+    yield replace(message, content=content, tool_calls=tuple(map(_readable, calls)))
+    results = _results(turn, calls)
+    if not calls:
+        yield Message("user", results[0])
+    for index, call in enumerate(calls):
+        result = results[index] if index < len(results) else _NOT_RUN
+        yield Message("tool", result, tool_call_id=call.id)
+
+
+def _results(turn: Turn, calls: tuple[ToolCall, ...]) -> list[str]:
+    """One text for each tool call that was a step of its own; otherwise one for the whole turn."""
+    texts = turn.step_feedback
+    steps = turn.decision.steps if isinstance(turn.decision, Calls) else []
+    if texts and len(texts) == len(steps):
+        if [step.id for step in steps] == [call.id for call in calls[: len(steps)]]:
+            return [_join(turn.feedback, texts[0]), *texts[1:]]
+        texts = [f"{s.id or s.action}: {text}" for s, text in zip(steps, texts, strict=True)]
+    return [_join(turn.feedback, "\n".join(texts)) or "(no result)"]
+
+
+def _readable(call: ToolCall) -> ToolCall:
+    try:
+        return call if decode_arguments(call.arguments) else replace(call, arguments="{}")
+    except ValueError:
+        return replace(call, arguments="{}")
+
+
+def _join(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
