@@ -1,1 +1,20 @@
-"""The actlet command."""
+"""The `actlet` command.
+
+A plugin adds a subcommand through the hook `actlet_commands`, and can build it from the modules
+`options`, `loading`, `progress`, `terminal` and `exits`. Every runtime imports this module, so it
+imports none of them.
+"""
+
+from collections.abc import Mapping
+
+from actlet import hookimpl
+
+
+@hookimpl
+def actlet_commands() -> Mapping[str, str]:
+    return {
+        "doctor": "actlet_cli.doctor:doctor",
+        "exec": "actlet_cli.execute:execute",
+        "run": "actlet_cli.run:run",
+        "sdk": "actlet_cli.sdk:sdk",
+    }

@@ -1,0 +1,81 @@
+"""Find the subcommands, run one, and turn however it ends into a message and an exit code."""
+
+import asyncio
+import io
+import os
+import signal
+import sys
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from actlet import ActletError, Failure, Plugins
+
+from .exits import Exit, judge_error
+from .terminal import print_error, print_json
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """A subcommand is a function, sync or async, that returns its exit code or None."""
+    tokens = [*(sys.argv[1:] if arguments is None else arguments)]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = _app(tokens)(tokens)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return _fail(tokens, Exit.USAGE, f"{error} See --help.")
+    except ActletError as error:
+        return _fail(tokens, judge_error(error), str(error))
+    except KeyboardInterrupt:
+        return _fail(tokens, Exit.INTERRUPTED, "Interrupted.")
+    except asyncio.CancelledError:
+        return _fail(tokens, Exit.TERMINATED, "Terminated.")
+    except BrokenPipeError:
+        # Python flushes stdout as it exits, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.BROKEN_PIPE
+    return int(code or Exit.OK)
+
+
+def _app(tokens: list[str]) -> App:
+    app = App(
+        name="actlet",
+        help="Run programs that call your Actions from a sandbox. Start with `actlet demo`.",
+        version=lambda: version("actlet"),
+        default_parameter=Parameter(negative=()),
+        backend=_run,
+        result_action="return_value",
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+    )
+    commands = Plugins().get("commands")
+    for name, target in commands.items():
+        app.command(target, name=name)
+        if not tokens or tokens[0] in app.help_flags:
+            app[name]  # imports it, for its line in the help
+    return app
+
+
+def _run(command: Coroutine[Any, Any, Any]) -> Any:
+    """SIGTERM cancels the command as Ctrl-C does, so that it can stop its workers."""
+
+    async def guarded() -> Any:
+        task = asyncio.current_task()
+        assert task is not None
+        with suppress(NotImplementedError, RuntimeError):  # Windows; not the main thread
+            task.get_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await command
+
+    return asyncio.run(guarded())
+
+
+def _fail(tokens: list[str], code: Exit, message: str) -> int:
+    print_error(message)
+    if "--json" in tokens:
+        print_json({"error": Failure(code.name.lower(), message)})
+    return code

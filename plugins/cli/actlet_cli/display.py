@@ -1,0 +1,129 @@
+"""Draw events: lasting lines for what has happened, and below them what is happening now."""
+
+from collections import Counter
+from time import monotonic
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from actlet import CallRecord, Event, Result, clip, events
+
+from .terminal import count, one_line, safe
+
+_MAX_ACTIONS = 12
+_MAX_FAILURES = 3
+_MAX_SOURCE_BYTES = 8000  # colouring it holds the event loop
+_TAIL = 240
+
+
+class Display:
+    def __init__(self, console: Console, *, programs: bool) -> None:
+        self._console = console
+        self._programs = programs
+        self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
+        self._calls: dict[str, CallRecord] = {}
+        self._round = 0
+        self._begin("Starting")
+        self.live = Live(
+            console=console, get_renderable=self._now, transient=True, redirect_stdout=False
+        )
+
+    def observe(self, event: Event) -> None:
+        match event:
+            case events.CallStarted() | events.CallSettled():
+                self._calls[event.record.id] = event.record
+            case events.RoundStarted():
+                self._round = event.round
+            case events.ModelStarted():
+                self._begin(f"Asking {one_line(event.model)}")
+            case events.ModelText():
+                self._text = (self._text + event.text)[-_TAIL:]
+            case events.ModelFinished():
+                self._show_request(event)
+                self._begin("Working")
+            case events.ProgramStarted():
+                if self._programs:
+                    self._show_program(event.source)
+                self._begin(f"Running the program in {one_line(event.provider)}")
+            case events.ProgramSettled():
+                self._show_calls()
+                self._show_ending(event.result)
+                self._begin("Working")
+            case events.RoundFinished():
+                self._show_calls()
+                if event.turn.decision is None:
+                    self._print(f"Not usable: {one_line(event.turn.feedback)}", "yellow")
+
+    def _begin(self, activity: str) -> None:
+        self._activity, self._since, self._text = activity, monotonic(), ""
+
+    def _now(self) -> RenderableType:
+        """Called from rich's thread, so it changes nothing that `observe` uses."""
+        self._spinner.update(text=Text(f"{self._activity} ({monotonic() - self._since:.0f} s)"))
+        below = Text(one_line(self._text, _TAIL), "dim") if self._text else self._tally()
+        return Group(self._spinner, Padding.indent(below, 2))
+
+    def _tally(self) -> Table:
+        statuses: dict[str, Counter[str]] = {}
+        sizes: Counter[str] = Counter()
+        for record in [*self._calls.values()]:
+            statuses.setdefault(record.action, Counter())[record.status] += 1
+            sizes[record.action] += len(record.result_json) if record.ok else 0
+        table = Table.grid(padding=(0, 2))
+        for justify in ("left", "right", "left"):
+            table.add_column(justify=justify)
+        for name, counts in [*statuses.items()][:_MAX_ACTIONS]:
+            outcomes = (
+                Text(f"{n:,} running", "cyan")
+                if status == "pending"
+                else Text(f"{n:,} {status}", "green" if status == "ok" else "red")
+                for status, n in sorted(counts.items(), key=lambda item: item[0] != "ok")
+            )
+            size = Text(count(sizes[name], "byte"), "dim")
+            table.add_row(one_line(name, 40), size, Text(", ").join(outcomes))
+        if len(statuses) > _MAX_ACTIONS:
+            table.add_row(f"and {len(statuses) - _MAX_ACTIONS:,} more")
+        return table
+
+    def _show_request(self, event: events.ModelFinished) -> None:
+        facts = [one_line(event.model), _duration(event.duration)]
+        if event.reply and (usage := event.reply.usage).input_tokens is not None:
+            facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
+        title = (f"Round {self._round}", "bold")
+        self._console.print(Text.assemble(title, (f"  {', '.join(facts)}", "dim")))
+
+    def _show_program(self, source: str) -> None:
+        code = safe(clip(source, _MAX_SOURCE_BYTES)).rstrip()
+        syntax = Syntax(code, "python", theme="ansi_dark", line_numbers=True, word_wrap=True)
+        self._console.print(Padding(syntax, (1, 0), expand=False))
+
+    def _show_calls(self) -> None:
+        if not self._calls:
+            return
+        tally, records, self._calls = self._tally(), self._calls.values(), {}
+        self._console.print(Padding.indent(tally, 2))
+        for record in [record for record in records if record.error][:_MAX_FAILURES]:
+            arguments = one_line(bytes(record.arguments_json)[:400].decode(errors="ignore"), 60)
+            self._print(one_line(f"{record.action} {arguments}: {record.error}"), "yellow")
+
+    def _show_ending(self, result: Result) -> None:
+        record = result.record
+        if record and record.started_at and record.ended_at:
+            ending = f"failed ({result.error.kind})" if result.error else "finished"
+            taken = _duration(record.ended_at - record.started_at)
+            facts = f"{count(len(result.calls), 'call')} in {taken}"
+            self._print(f"The program {one_line(ending)}: {facts}.", "" if result.ok else "red")
+        if result.error and self._programs:
+            self._print(one_line(str(result.error), 400), "red")
+
+    def _print(self, line: str, style: str) -> None:
+        self._console.print(Padding.indent(Text(line, style), 2))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

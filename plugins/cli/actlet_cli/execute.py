@@ -1,0 +1,62 @@
+"""`actlet exec`: run one program, with no model."""
+
+from importlib.util import decode_source
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Parameter
+
+from actlet import ConfigurationError, Limits
+
+from .loading import read_file
+from .options import JsonFlag, ProgressFlag, RuntimeOptions, split_pair
+from .outcome import report_result
+from .progress import Progress
+
+
+async def execute(
+    file: str,
+    /,
+    *,
+    options: RuntimeOptions | None = None,
+    input: Annotated[list[str] | None, Parameter(metavar="NAME=TEXT")] = None,
+    inputs: str | None = None,
+    progress: ProgressFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Run a program in the sandbox, with no model, and print its value as JSON.
+
+    Args:
+        file: The program: the body of an async function. `-` reads standard input.
+        input: Set one string in the program's `inputs`. Repeatable.
+        inputs: The program's `inputs`: a JSON object, or `@file.json`.
+    """
+    options = options or RuntimeOptions()
+    limits = options.limits()
+    source = _read_program(file, limits)
+    values = _read_inputs(inputs, limits) | dict(split_pair("--input", p) for p in input or ())
+    shown = Progress(progress, programs=False)
+    async with options.open(plugins=[shown]) as runtime:
+        with shown:
+            result = await runtime.execute(source, inputs=values)
+    return report_result(result, source, json=json)
+
+
+def _read_program(file: str, limits: Limits) -> str:
+    try:
+        return decode_source(read_file(file, limits.max_program_bytes))
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise ConfigurationError(f"Cannot read {file} ({error}). Save it as UTF-8.") from error
+
+
+def _read_inputs(given: str | None, limits: Limits) -> dict[str, Any]:
+    if given is None:
+        return {}
+    try:
+        if given.startswith("@"):
+            given = read_file(given[1:], limits.max_result_bytes).decode("utf-8-sig")
+        return msgspec.json.decode(given, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ConfigurationError(
+            f"--inputs takes a JSON object, or @ and the name of a UTF-8 file of one: {error}"
+        ) from error

@@ -1,0 +1,110 @@
+"""Options that several commands share, and the runtime that they describe."""
+
+import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, redirect_stdout
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Parameter
+
+from actlet import Action, ConfigurationError, Isolation, Limits, Model, Runtime
+
+from .loading import load_actions, load_object
+
+JsonFlag = Annotated[
+    bool, Parameter(name="--json", show_default=False, help="Print one JSON document.")
+]
+ProgressFlag = Annotated[
+    bool | None,
+    Parameter(negative="--no-progress", help="Show progress on stderr; by default, on a terminal."),
+]
+ActionsOption = Annotated[
+    list[str] | None,
+    Parameter(
+        name=["--actions", "-a"],
+        help="A Python file or module with Actions; add `:name` for one of them. Repeatable.",
+    ),
+]
+ModelOption = Annotated[
+    str | None,
+    Parameter(
+        name=["--model", "-m"],
+        env_var="ACTLET_MODEL",
+        help="`openai:NAME`, `openai:NAME@URL`, `anthropic:NAME`, or `file.py:object`.",
+    ),
+]
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class SandboxOptions:
+    """Give a command a parameter of this type, and it takes each field as an option."""
+
+    provider: list[str] | None = None
+    """The sandbox provider. Repeat it to try several in order."""
+    isolation: Isolation | None = None
+    """Refuse a provider whose wall is weaker than this."""
+    limit: Annotated[list[str] | None, Parameter(metavar="NAME=NUMBER")] = None
+    """Set one of the limits, such as `program_timeout=5`. Repeatable."""
+
+    def limits(self) -> Limits:
+        given = dict(split_pair("--limit", pair) for pair in self.limit or ())
+        known = [limit.name for limit in fields(Limits)]
+        for name in given.keys() - set(known):
+            raise ConfigurationError(f"Unknown limit {name!r}; the limits are {', '.join(known)}.")
+        try:
+            return msgspec.convert(given, Limits, strict=False)
+        except msgspec.ValidationError as error:
+            raise ConfigurationError(f"--limit: {error}") from error
+
+    @asynccontextmanager
+    async def open(self, actions: Iterable[Action] = (), **options: Any) -> AsyncIterator[Runtime]:
+        """A runtime, given any further `options`. Meanwhile, what Actions print goes to stderr."""
+        async with Runtime(
+            actions,
+            provider=self.provider,
+            isolation=self.isolation,
+            limits=self.limits(),
+            **options,
+        ) as runtime:
+            with redirect_stdout(sys.stderr):
+                yield runtime
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class RuntimeOptions(SandboxOptions):
+    actions: ActionsOption = None
+    policy: str | None = None
+    """`file.py:name` or `module:name` of an async function that judges every call."""
+
+    @asynccontextmanager
+    async def open(self, actions: Iterable[Action] = (), **options: Any) -> AsyncIterator[Runtime]:
+        if self.policy is not None:
+            options["policy"] = load_object(self.policy)
+            if not callable(options["policy"]):
+                raise ConfigurationError("--policy names a function, such as rules.py:policy.")
+        every = [*load_actions(self.actions or ()), *actions]
+        async with super().open(every, **options) as runtime:
+            yield runtime
+
+
+def load_model(spec: str | None) -> str | Model:
+    """What to pass to a runtime for the value of --model."""
+    if not spec:
+        raise ConfigurationError("Name a model with --model or ACTLET_MODEL, such as openai:NAME.")
+    if not spec.rpartition(":")[0].endswith(".py"):
+        return spec
+    model: Model = load_object(spec)
+    if isinstance(model, type) or not hasattr(model, "complete"):
+        raise ConfigurationError(f"{spec} is not a model object.")
+    return model
+
+
+def split_pair(option: str, pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not (name and equals):
+        raise ConfigurationError(f"{option} takes NAME=VALUE, not {pair!r}.")
+    return name, value

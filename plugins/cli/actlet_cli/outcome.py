@@ -1,0 +1,58 @@
+"""Print how a run or a program ended, and give the exit code for it."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from actlet import CallRecord, Result, Run
+
+from .exits import Exit, judge_run
+from .terminal import one_line, print_error, print_json, print_note, print_text
+
+_MAX_TRACEBACKS = 3
+
+
+def report_run(run: Run, *, json: bool) -> Exit:
+    if json:
+        fields = msgspec.structs.asdict(run)
+        fields["rounds"] = len(fields.pop("history"))  # it repeats every call and result
+        print_json(fields)
+    elif isinstance(run.output, str):
+        print_text(run.output)
+    elif run.output is not None:
+        print_json(run.output)
+    _print_tracebacks(run.calls)
+    if run.error:
+        print_error(str(run.error))
+    elif run.status == "paused":
+        print_error(f"The run {run.id} is paused.")
+    return judge_run(run)
+
+
+def report_result(result: Result, source: str, *, json: bool) -> Exit:
+    if json:
+        fields = msgspec.structs.asdict(result)
+        del fields["record"]  # it repeats the program and its value
+        print_json({"ok": result.ok, **fields})
+    else:
+        if result.logs:
+            print_note(result.logs.removesuffix("\n"))
+        if result.ok:
+            print_json(result.value)
+    _print_tracebacks(result.calls)
+    for staged in result.staged:
+        print_error(f"The staged call to {one_line(staged.action)} was not run.")
+    if not result.error:
+        return Exit.OK
+    print_error(str(result.error))
+    lines, line = source.split("\n"), result.error.line
+    if line and line <= len(lines):
+        print_note(f"{line:>5} | {one_line(lines[line - 1])}")
+    return Exit.FAILED
+
+
+def _print_tracebacks(calls: Iterable[CallRecord]) -> None:
+    """An Action's own exception is kept from the program and the model, but not from its author."""
+    details = {call.action: call.detail for call in calls if call.detail and not call.ok}
+    for name, detail in [*details.items()][:_MAX_TRACEBACKS]:
+        print_error(f"The Action {one_line(name)} failed:\n{detail.rstrip()}")

@@ -1,0 +1,41 @@
+"""`actlet run`: give a model a task."""
+
+from actlet import ConfigurationError
+
+from .options import JsonFlag, ModelOption, ProgressFlag, RuntimeOptions, load_model
+from .outcome import report_run
+from .progress import Progress
+
+
+async def run(
+    task: str,
+    /,
+    *,
+    model: ModelOption = None,
+    options: RuntimeOptions | None = None,
+    protocol: str = "programmatic",
+    max_rounds: int = 8,
+    instructions: str = "",
+    progress: ProgressFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Give a model a task and your Actions, and print its answer.
+
+    Args:
+        task: What to find out or do.
+        protocol: `programmatic`, `structured_plan`, `native_tool_calls`, or a plugin's.
+        max_rounds: Fail if there is no answer after this many rounds.
+        instructions: Standing instructions for the model.
+    """
+    if not task.strip():
+        raise ConfigurationError("The task is empty.")
+    shown = Progress(progress)
+    async with (options or RuntimeOptions()).open(
+        model=load_model(model),
+        planning_protocol=protocol,
+        max_rounds=max_rounds,
+        instructions=instructions,
+        plugins=[shown],
+    ) as runtime:
+        finished = await shown.run(runtime, task)
+    return report_run(finished, json=json)

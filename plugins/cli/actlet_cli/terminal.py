@@ -1,0 +1,64 @@
+"""Write for people and for scripts. Text from a model, program or tool never drives a terminal."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Controls but tab and newline, marks that reorder or break a line, and lone surrogates.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+)
+
+
+def safe(text: str) -> str:
+    """`text` with whatever a terminal would obey written as an escape, which JSON can read too."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    """Like `safe`, for a name or a cell: it cannot start a line of its own."""
+    line = safe(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else f"{line[: width - 3]}..."
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A rich console that reads no markup in a str. Pass what it prints through `safe`."""
+    from rich.console import Console
+
+    file = sys.stderr if stderr else sys.stdout
+    return Console(file=file, markup=False, emoji=False, highlight=False)
+
+
+def print_text(text: str) -> None:
+    """Print a command's result: made safe for a terminal, and exact for a file or a pipe."""
+    print(safe(text) if sys.stdout.isatty() else text)
+
+
+def print_json(value: Any) -> None:
+    """Print one JSON document, in UTF-8 whatever the locale."""
+    encoded = msgspec.json.encode(value)
+    if sys.stdout.isatty():
+        encoded = safe(msgspec.json.format(encoded).decode()).encode()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(encoded + b"\n")
+    sys.stdout.flush()
+
+
+def print_note(text: str) -> None:
+    """Tell the person something that is no part of the result."""
+    print(safe(text), file=sys.stderr)
+
+
+def print_error(message: str) -> None:
+    print_note(f"actlet: {message}")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
