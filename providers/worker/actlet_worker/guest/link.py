@@ -2,6 +2,7 @@
 
 import os
 import select
+from collections.abc import Callable
 
 from .wire import HEADER, SUPPLY, WORKER_FD
 
@@ -12,13 +13,15 @@ Frame = tuple[int, int, bytes | bytearray]
 
 
 class Link:
-    def __init__(self) -> None:
+    def __init__(self, fd: int = WORKER_FD, read: Callable[[int, int], bytes] = os.read) -> None:
+        self._fd = fd
+        self._read = read
         self.outgoing: list[bytes] = []
         self._data = b""
         self._at = 0
         self._put_aside: list[Frame] = []
         self._poll = select.poll()
-        self._poll.register(WORKER_FD, select.POLLIN)
+        self._poll.register(fd, select.POLLIN)
 
     def send(self, kind: int, number: int, payload: bytes) -> None:
         """Queue a frame. It leaves with the next `flush`."""
@@ -28,7 +31,7 @@ class Link:
         data = b"".join(self.outgoing)
         self.outgoing.clear()
         while data:
-            data = data[os.write(WORKER_FD, data) :]
+            data = data[os.write(self._fd, data) :]
 
     def has_frames(self) -> bool:
         return self._at < len(self._data) or bool(self._put_aside)
@@ -50,7 +53,7 @@ class Link:
     def _read_frame(self) -> Frame:
         data, at = self._data, self._at
         while len(data) - at < _HEADER_SIZE:
-            data, at = data[at:] + (os.read(WORKER_FD, _READ_SIZE) or os._exit(0)), 0
+            data, at = data[at:] + (self._read(self._fd, _READ_SIZE) or os._exit(0)), 0
         size, kind, number = _unpack(data, at)
         at += _HEADER_SIZE
         if at + size <= len(data):
@@ -60,5 +63,5 @@ class Link:
         payload[:filled] = data[at:]
         self._data, self._at = b"", 0
         while filled < size:
-            filled += os.readv(WORKER_FD, [memoryview(payload)[filled:]]) or os._exit(0)
+            filled += os.readv(self._fd, [memoryview(payload)[filled:]]) or os._exit(0)
         return kind, number, payload

@@ -29,8 +29,11 @@ class Loop(asyncio.BaseEventLoop):
         self._thread_id = threading.get_ident()
         asyncio._set_running_loop(self)
         self._main = asyncio.Task(main, loop=self)
-        while True:
-            self._run_once()  # type: ignore[attr-defined]
+        try:
+            while True:
+                self._run_once()  # type: ignore[attr-defined]
+        finally:
+            self._thread_id = None  # type: ignore[assignment]
 
     def run_in_executor(  # type: ignore[override]
         self, executor: object, func: Callable[..., Any], *args: Any

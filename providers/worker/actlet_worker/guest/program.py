@@ -26,15 +26,21 @@ _NO_VALUE = object()
 class Worker:
     """The fork server builds one, and each fork runs its own copy."""
 
-    def __init__(self, config: dict[str, Any], link: Link, importable: Callable[[str], bool]):
+    def __init__(
+        self,
+        config: dict[str, Any],
+        link: Link,
+        importable: Callable[[str], bool],
+        leave: Callable[[int], NoReturn] = os._exit,
+    ):
+        self._leave = leave
         self._link = link
         self._importable = importable
         self._offer: str = config["offer"]
         self._loop = Loop()
         self._buffer = names.Buffer()
         self._return_line: int | None = None
-        bridge = Bridge(link, self._loop)
-        asyncio.gather = bridge.gather
+        self._bridge = bridge = Bridge(link, self._loop)
         values.max_depth = config["max_depth"]
         self._output = names.Output(
             link, config["max_log_bytes"], config["max_transfer_bytes"], self._fail
@@ -57,6 +63,7 @@ class Worker:
         sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output, self._output
 
     def run(self) -> NoReturn:
+        asyncio.gather = self._bridge.gather
         try:
             while True:
                 kind, _, payload = self._link.receive()
@@ -126,7 +133,7 @@ class Worker:
             self._link.send(kind, 0, payload)
             self._link.flush()
         finally:
-            os._exit(0)
+            self._leave(0)
 
 
 def _only_return_line(source: Source) -> int | None:

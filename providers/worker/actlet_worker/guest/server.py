@@ -1,16 +1,17 @@
 """The fork server. It never sees a program or any data, so no fork can inherit another run's."""
 
-import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio would load it into every fork
 
 import socket  # noqa: E402
 
-from . import interpreter, wire  # noqa: E402
+from . import interpreter, warming, wire  # noqa: E402
 from .link import Link  # noqa: E402
 from .program import Worker  # noqa: E402
 from .sealing import Seal, die_with_parent  # noqa: E402
@@ -26,7 +27,7 @@ def main(config: dict[str, Any]) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would be inherited, and free pids
     os.chdir("/")
     link = Link()
-    worker = Worker(config, link, interpreter.set_up(config, link))
+    importable = interpreter.set_up(config, link)
     seal = Seal(config["filters"])
     # A worker's own socket takes the control socket's number, which closes that one.
     os.dup2(0, wire.WORKER_FD)
@@ -37,17 +38,25 @@ def main(config: dict[str, Any]) -> NoReturn:
     for fd in range(3):
         os.dup2(null, fd)
     os.close(null)
+    rehearse = partial(warming.rehearse, config, importable)
+    warming.settle(rehearse)
+    worker = Worker(config, link, importable)
     worker.take_over_interpreter()
-    gc.freeze()  # a collection in a worker would otherwise copy every page
-    gc.enable()
+
+    def work() -> None:
+        seal.apply()
+        if not link.wait(warming.IDLE_SECONDS):
+            rehearse()
+        worker.run()
+
     control.sendall(wire.READY)
     try:
-        _serve(control, seal, worker)
+        _serve(control, work)
     finally:
         os._exit(0)  # which kills every worker
 
 
-def _serve(control: socket.socket, seal: Seal, worker: Worker) -> None:
+def _serve(control: socket.socket, work: Callable[[], None]) -> None:
     pids: dict[int, int] = {}  # unreaped, so that no pid here can come to mean another process
     while True:
         message, attached, _, _ = control.recvmsg(wire.COMMAND.size, _FD_SPACE, socket.MSG_WAITALL)
@@ -58,7 +67,7 @@ def _serve(control: socket.socket, seal: Seal, worker: Worker) -> None:
         operation, number = wire.COMMAND.unpack(message)
         if operation == wire.SPAWN:
             fd = int.from_bytes(attached[0][2], sys.byteorder)
-            if pid := _fork(fd, seal, worker):
+            if pid := _fork(fd, work):
                 pids[number] = pid
             os.close(fd)
             continue
@@ -72,16 +81,15 @@ def _kill(pid: int) -> int:
     return os.waitpid(pid, 0)[1]
 
 
-def _fork(fd: int, seal: Seal, worker: Worker) -> int:
+def _fork(fd: int, work: Callable[[], None]) -> int:
     pid = -1
     try:
-        if pid := os.fork():
+        if pid := warming.fork():
             return pid
         os.dup2(fd, wire.WORKER_FD)
         os.close(fd)
         fd = wire.WORKER_FD
-        seal.apply()
-        worker.run()
+        work()
     except OSError as error:
         try:
             os.write(fd, wire.frame(wire.UNSEALED, 0, str(error).encode()))
