@@ -79,6 +79,15 @@ class Contract:
         if not self.validator.is_valid(value):
             raise InvalidValue("; ".join(map(explain, islice(self.errors(value), 3))))
 
+    def check_encoded(self, data: bytes, plain: Any) -> None:
+        """`check`, for what `encode` returned. It decodes `data` only if it must."""
+        try:
+            if self.validator.is_valid(plain):
+                return
+        except ValueError:
+            pass  # `plain` holds something that the validator cannot read, such as a UUID
+        self.check(decode(data))
+
     def errors(self, value: Any) -> Iterator[ValidationError]:
         """The errors in `value`; only the first for a large one, as all are built at once."""
         if len(msgspec.json.encode(value)) < 4096:
@@ -93,7 +102,8 @@ class Contract:
 
     def load(self, value: Any) -> Any:
         """Check plain `value`, and return it as the contract's type."""
-        self.check(value)
+        if not self.validator.is_valid(value):
+            self.check(value)
         try:
             return self._convert(value) if self._convert else value
         except msgspec.ValidationError as error:

@@ -223,7 +223,7 @@ class Dispatcher:
             if len(data) > limit:
                 raise InvalidValue(f"it is {len(data):,} bytes; max_result_bytes is {limit:,}.")
             if contract:
-                contract.check(plain)
+                contract.check_encoded(data, plain)
         except InvalidValue as error:
             raise Refusal(
                 "invalid_result", f"It ran, but its result was refused: {error}"

@@ -26,6 +26,11 @@ decode = msgspec.json.Decoder().decode
 
 _BINARY = (bytes, bytearray, memoryview)
 _SCALARS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath)
+_PLAIN_ONLY = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
 _MAX_DEPTH = 250
 _MAX_INT = 10**4300  # CPython refuses to print or parse more digits
 # In MessagePack every NaN and infinity starts like this. Other bytes rarely do.
@@ -35,17 +40,20 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
-    """Return `value` as JSON, and as the plain Python that the JSON stands for.
+    """Return `value` as JSON, and as the Python value, nearly plain, that it was written from.
 
     The fast encoders change some values silently, so anything that they find suspect goes to
     `_check`, which alone decides. `lossy` lets sets, bytes and non-string keys take a JSON form.
     """
     try:
-        orjson.dumps(value, default=_refuse_sets)
-        plain = msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_json_form)
-        data = orjson.dumps(plain)
+        try:
+            plain, data = value, orjson.dumps(value, option=_PLAIN_ONLY)
+        except TypeError:
+            orjson.dumps(value, default=_refuse_sets)
+            plain = msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_json_form)
+            data = orjson.dumps(plain)
         if b"null" not in data or not _NOT_FINITE.search(_pack(value)):
-            return data, plain
+            return bytes(memoryview(data)), plain  # a copy: orjson's own takes 4 KiB at least
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass
     _check(value, [], lossy)

@@ -46,6 +46,7 @@ class Exchange:
         self._lost = False
         self.started = False
         """Whether any of the program may have run."""
+        self.reported = False
         self.outcome: asyncio.Future[bytes | None] = self._loop.create_future()
 
     def start(self) -> None:
@@ -108,6 +109,7 @@ class Exchange:
             self.started = True
             job.preflight(_read_outline(payload))
         elif kind == wire.DONE:
+            self.reported = True
             self.outcome.set_result(payload or None)
         elif kind == wire.LOG and payload:
             job.log(payload)

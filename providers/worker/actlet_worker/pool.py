@@ -102,7 +102,10 @@ class WorkerPool(ABC):
             message = _explain(await channel.exit_code())
             raise (ProgramFailed if exchange.started else _NeverStarted)("crash", message) from None
         finally:
-            channel.kill()
+            if exchange.reported:  # it is exiting by itself, so the caller need not wait for this
+                asyncio.get_running_loop().call_soon(channel.kill)
+            else:
+                channel.kill()
 
     async def _recover(self) -> ForkServer:
         if self._limits is None:

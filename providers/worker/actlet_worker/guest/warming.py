@@ -1,5 +1,6 @@
 """Make forks cheap. A worker's cost is nearly all in the pages that it writes to and so copies."""
 
+import asyncio
 import ctypes
 import gc
 import os
@@ -11,31 +12,34 @@ from . import wire
 from .link import Link
 from .program import Worker
 
-IDLE_SECONDS = 0.002
+IDLE_SECONDS = 0.015
 """A worker that has had no program for this long rehearses, to copy its pages ahead of need."""
 
 _NULL_FD = 1
 _PROGRAM = b"""\
-rows = await asyncio.gather(*[actions.a(b=n, c="") for n in range(2)])
+rows = await asyncio.gather(*[actions.a(b=n, c="") for n in range(32)])
 total = {}
 for row in rows:
     if row["b"] > 0.5 and not inputs.get("c"):
         total[f"{row['b']}"] = sum([len(x) + 1 for x in row])
 total["c"] = (await actions.a(b=0))["c"]
 return [total, None]"""
-_RESULTS = [wire.frame(wire.RESULT, n, b'{"b":1,"c":["d",1.5,null]}') for n in (1, 2, 3)]
-_SCRIPT = (wire.frame(wire.RUN, 0, b"{}\0" + _PROGRAM), _RESULTS[0] + _RESULTS[1], _RESULTS[2])
+_RESULTS = [wire.frame(wire.RESULT, n, b'{"b":1,"c":["d",1.5,null]}') for n in range(1, 34)]
+_SCRIPT = (wire.frame(wire.RUN, 0, b"{}\0" + _PROGRAM), b"".join(_RESULTS[:-1]), _RESULTS[-1])
 
 _c = ctypes.PyDLL(None, use_errno=True)
 
 
 def rehearse(config: dict[str, Any], importable: Callable[[str], bool]) -> None:
     """Run a fixed program against fixed replies. Nothing reaches the host."""
-    script = iter(_SCRIPT)
+    script, gather = iter(_SCRIPT), asyncio.gather
     try:
         Worker(config, Link(_NULL_FD, lambda fd, size: next(script)), importable, _stop).run()
     except SystemExit:
         pass
+    asyncio.gather = gather
+    asyncio._set_running_loop(None)
+    gc.collect(0)  # so that the real program is given the same memory
 
 
 def _stop(code: int) -> NoReturn:
@@ -48,6 +52,7 @@ def settle(rehearse: Callable[[], None]) -> None:
         rehearse()
     gc.collect()
     gc.freeze()  # a collection in a worker would otherwise copy every page
+    gc.set_threshold(20_000)  # decoding a large result would otherwise collect over and over
     gc.enable()
 
 
