@@ -1,6 +1,7 @@
 """The kernel's side of the wall. What a fork inherits is set once, in the fork server."""
 
 import ctypes
+import mmap
 import os
 import resource
 import signal
@@ -28,6 +29,27 @@ def die_with_parent() -> None:
     _control("PR_SET_PDEATHSIG", _PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def hide_memory() -> None:
+    """No process of the same user may then trace this one, or open its memory or descriptors."""
+    _control("PR_SET_DUMPABLE", _PR_SET_DUMPABLE, 0)
+
+
+def _mapped_bytes() -> int:
+    """There may be no /proc to say, so see how much more fits under a known limit."""
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    limit = 2**36 if before[1] == resource.RLIM_INFINITY else min(2**36, before[1])
+    resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))
+    room = 0
+    for bit in range(35, 17, -1):
+        try:
+            mmap.mmap(-1, room + 2**bit, mmap.MAP_PRIVATE, 0).close()
+            room += 2**bit
+        except OSError:
+            pass
+    resource.setrlimit(resource.RLIMIT_AS, before)
+    return limit - room
+
+
 class Seal:
     def __init__(self, filters: dict[str, bytes]) -> None:
         machine = os.uname().machine
@@ -39,8 +61,7 @@ class Seal:
 
     def prepare(self, max_memory_bytes: int) -> None:
         """In the fork server, once it has loaded all that it will."""
-        with open("/proc/self/statm") as file:
-            mapped = int(file.read().split()[0]) * resource.getpagesize()
+        mapped = _mapped_bytes()
         try:
             with open("/proc/self/oom_score_adj", "w") as file:
                 file.write("1000")  # if the machine runs out, a worker goes before the host
@@ -54,7 +75,7 @@ class Seal:
             hard = resource.getrlimit(limit)[1]
             value = value if hard == resource.RLIM_INFINITY else min(value, hard)
             resource.setrlimit(limit, (value, value))
-        _control("PR_SET_DUMPABLE", _PR_SET_DUMPABLE, 0)
+        hide_memory()
         _control("PR_SET_NO_NEW_PRIVS", _PR_SET_NO_NEW_PRIVS, 1)
 
     def apply(self) -> None:

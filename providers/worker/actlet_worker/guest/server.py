@@ -21,8 +21,8 @@ del sys.modules["ssl"]
 _FD_SPACE = socket.CMSG_SPACE(4)
 
 
-def main(config: dict[str, Any]) -> NoReturn:
-    """Serve the Unix socket at descriptor 0 until it closes."""
+def main(config: dict[str, Any], confine: Callable[[], None] = lambda: None) -> NoReturn:
+    """Serve the Unix socket at descriptor 0 until it closes. `confine` adds to every seal."""
     die_with_parent()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would be inherited, and free pids
     os.chdir("/")
@@ -34,6 +34,7 @@ def main(config: dict[str, Any]) -> NoReturn:
     os.closerange(wire.WORKER_FD + 1, 1024)
     control = socket.socket(fileno=wire.WORKER_FD)
     seal.prepare(config["max_memory_bytes"])
+    confine()
     null = os.open(os.devnull, os.O_RDWR)
     for fd in range(3):
         os.dup2(null, fd)

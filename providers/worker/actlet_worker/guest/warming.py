@@ -61,6 +61,8 @@ def fork() -> int:
     pid: int = _c.fork()
     if pid < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    if pid == 0 and "random" in sys.modules:
-        sys.modules["random"].seed()
+    if pid == 0:
+        for name in ("random", "numpy.random"):  # or every worker would draw the same numbers
+            if name in sys.modules:
+                sys.modules[name].seed()
     return pid
