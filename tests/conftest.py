@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import hypothesis
@@ -19,3 +20,12 @@ def outside_data():
     if not folder.is_dir():
         pytest.skip("the outside data is not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """The address of the Docker engine that scripts/test-engine set up. Tests use no other."""
+    if address := os.environ.get("ACTLET_TEST_ENGINE"):
+        return address
+    reason = "no test engine: export ACTLET_TEST_ENGINE=$(scripts/test-engine up)"
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
