@@ -1,1 +1,14 @@
-"""Run actlet programs in hardened Docker containers."""
+"""The `docker` provider: sealed CPython processes inside hardened containers."""
+
+from collections.abc import Mapping
+
+from actlet import Provider, hookimpl
+
+from .provider import DockerOptions, DockerProvider
+
+__all__ = ["DockerOptions", "DockerProvider"]
+
+
+@hookimpl
+def actlet_providers() -> Mapping[str, Provider]:
+    return {"docker": DockerProvider()}

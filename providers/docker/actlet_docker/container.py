@@ -1,0 +1,157 @@
+"""One container's life, as a fork server."""
+
+import asyncio
+import logging
+import os
+import pkgutil
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
+from functools import cache
+from importlib.resources import files
+
+import aiodocker
+import anyio
+
+from actlet import Limits, ProviderRefused
+from actlet_worker import bundle
+from actlet_worker.channel import Channel
+from actlet_worker.sockets import Control
+
+from . import guest
+from .attachment import Attachment
+from .engine import Engine
+from .hardening import SOCKET, Layout, specification
+from .provider import DockerProvider
+
+logger = logging.getLogger("actlet")
+
+
+class Container:
+    """If `start` fails, call `discard`. Otherwise the container owns `engine`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # Named here, so that it can be removed even if the engine's answer never came.
+        self._name = f"actlet-{secrets.token_hex(8)}"
+        self._control: Control | None = None
+        self._undo = AsyncExitStack()
+
+    @property
+    def alive(self) -> bool:
+        return self._attachment.demux.open and (self._control is None or self._control.alive)
+
+    def spawn(self) -> Channel:
+        return (self._control or self._attachment.demux).spawn()
+
+    async def start(self, provider: DockerProvider, limits: Limits, layout: Layout) -> None:
+        engine, options, mounted = self._engine, provider.options, layout.mounted
+        with _private_listener() if mounted else nullcontext() as listener:
+            path = listener.getsockname() if listener else None
+            async with engine.asking("start a container", patience=6):
+                self._undo.push_async_callback(self._remove)
+                container = await engine.client.containers.create(
+                    specification(provider, limits, layout, path), name=self._name
+                )
+                stream = container.attach(stdin=True, stdout=True, stderr=True)
+                await stream.__aenter__()
+                self._undo.push_async_callback(_close_quietly, stream)
+                try:
+                    await container.start()
+                except aiodocker.DockerError as error:
+                    if f'"{options["python"]}"' in error.message:
+                        raise _no_python(provider, "it was not found") from error
+                    raise
+                self._attachment = attachment = Attachment(stream, _pack(provider, limits, mounted))
+                self._undo.push_async_callback(self._detach)
+                if not await attachment.ready or (listener and not await self._accept(listener)):
+                    await asyncio.wait([attachment.task])
+                    raise _no_python(provider, attachment.last_words)
+
+    async def discard(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._undo.aclose()
+
+    async def close(self) -> None:
+        try:
+            await self.discard()
+        finally:
+            await self._engine.client.close()
+
+    async def _accept(self, listener: socket.socket) -> bool:
+        """The guest connected before it said that it was ready."""
+        self._control = control = Control(listener.accept()[0])
+        self._undo.callback(control.close)
+        self._attachment.task.add_done_callback(lambda _: control.close())
+        try:
+            await control.start(b"")
+        except ProviderRefused:
+            return False
+        return True
+
+    async def _detach(self) -> None:
+        self._attachment.task.cancel()
+        await asyncio.wait([self._attachment.task])
+
+    async def _remove(self) -> None:
+        """If this fails, the container stops and removes itself, since its stream has closed."""
+        try:
+            async with self._engine.asking("remove a container"):
+                container = self._engine.client.containers.container(self._name)
+                try:
+                    await container.delete(force=True, v=True)
+                except aiodocker.DockerError as error:
+                    if error.status == 409:  # it is removing itself
+                        await container.wait(condition="removed")
+        except ProviderRefused as refusal:
+            logger.debug("%s", refusal)
+
+
+async def _close_quietly(stream: aiodocker.stream.Stream) -> None:
+    with suppress(AssertionError, OSError):  # aiodocker raises these if the engine hung up first
+        await stream.close()
+
+
+@contextmanager
+def _private_listener() -> Iterator[socket.socket]:
+    """Only this user can enter the folder. The container's user is given the socket alone."""
+    with tempfile.TemporaryDirectory(prefix="actlet-") as folder:
+        with socket.socket(socket.AF_UNIX) as listener:
+            path = os.path.join(folder, "s")
+            try:
+                listener.bind(path)
+            except OSError as error:
+                raise ProviderRefused(f"No socket could be made at {path} ({error}).") from error
+            os.chmod(path, 0o666)
+            listener.listen(1)
+            listener.setblocking(False)
+            yield listener
+
+
+def _pack(provider: DockerProvider, limits: Limits, mounted: bool) -> bytes:
+    packages = provider.options["packages"]
+    config = bundle.configuration(
+        limits,
+        own_files=True,
+        offer="Only the standard library is.",
+        preload=provider.options["preload"],
+    )
+    config["socket"] = SOCKET if mounted else None
+    config["packages"] = None if packages is None else [*packages]
+    return bundle.pack(config, same_python=False, entry="init", extra=_guest_sources())
+
+
+@cache
+def _guest_sources() -> dict[str, str]:
+    names = [module.name for module in pkgutil.iter_modules(guest.__path__)]
+    return {name: files(guest).joinpath(f"{name}.py").read_text("utf-8") for name in names}
+
+
+def _no_python(provider: DockerProvider, reason: str) -> ProviderRefused:
+    return ProviderRefused(
+        f"`{provider.options['python']}` did not start in the image {provider.image!r} ({reason}).",
+        "The image needs CPython 3.10 or newer, which any user may run, and whatever `preload` "
+        "names. Name another image, or give the interpreter's path with python=.",
+    )

@@ -1,0 +1,123 @@
+"""Find and reach the Docker engine, and turn its failures into refusals."""
+
+import asyncio
+import os
+import shlex
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiodocker
+import aiohttp
+import anyio.to_thread
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.errors import DockerException
+from docker.tls import TLSConfig
+from docker.utils import kwargs_from_env
+
+from actlet import ProviderRefused
+
+_UNREACHABLE = 900  # aiodocker's status for a connection that failed
+_START_IT = "Start Docker, check that this user may use it, or set DOCKER_HOST."
+
+
+class Engine:
+    """Each container has a client of its own, so attach streams cannot use up the connections."""
+
+    def __init__(self, address: str, tls: ssl.SSLContext | None, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+        url = address.replace("tcp://", "https://" if tls else "http://")
+        try:
+            self.client = aiodocker.Docker(url, ssl_context=tls)
+        except (ValueError, ImportError) as error:
+            raise ProviderRefused(
+                f"The engine address {address!r} cannot be used ({error}).",
+                "Use unix://, tcp://, npipe://, or ssh:// with aiodocker[ssh] installed.",
+            ) from error
+
+    @classmethod
+    async def find(cls, host: str | None, timeout: float) -> "Engine":
+        return cls(*await anyio.to_thread.run_sync(_locate, host), timeout)
+
+    @asynccontextmanager
+    async def asking(self, what: str, patience: int = 1) -> AsyncIterator[None]:
+        """Every engine call goes inside this, which gives it a deadline."""
+        engine, seconds = f"The Docker engine at {self.address}", self.timeout * patience
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise ProviderRefused(
+                f"{engine} did not {what} within {seconds:g} s.",
+                "Restart it, or raise engine_timeout.",
+            ) from None
+        except (aiodocker.DockerError, aiohttp.ClientError, OSError) as error:
+            said = str(getattr(error, "message", error)).strip()
+            if getattr(error, "status", _UNREACHABLE) == _UNREACHABLE:
+                reason = error.__context__ or error
+                raise ProviderRefused(
+                    f"{engine} cannot be reached ({reason}).", _START_IT
+                ) from error
+            raise ProviderRefused(f"{engine} could not {what} ({said}).") from error
+
+    async def describe(self, runtime: str | None) -> dict[str, Any]:
+        async with self.asking("answer"):
+            info = dict(await self.client.system.info())
+        if info["OSType"] != "linux":
+            raise ProviderRefused(
+                f"The engine runs {info['OSType']} containers.", "Switch it to Linux containers."
+            )
+        if runtime and runtime not in info["Runtimes"]:
+            raise ProviderRefused(
+                f"The engine has no runtime {runtime!r}; it has: {', '.join(info['Runtimes'])}.",
+                "Install it and restart the engine (for gVisor: `sudo runsc install`).",
+            )
+        return info
+
+    async def require_image(self, image: str) -> None:
+        async with self.asking(f"look up the image {image!r}"):
+            try:
+                await self.client.images.inspect(image)
+            except aiodocker.DockerError as error:
+                if error.status != 404:
+                    raise
+                raise ProviderRefused(
+                    f"The engine at {self.address} does not have the image {image!r}.",
+                    f"Run `docker pull {shlex.quote(image)}`, or name another image with "
+                    "ACTLET_DOCKER_IMAGE.",
+                ) from None
+
+
+def _locate(host: str | None) -> tuple[str, ssl.SSLContext | None]:
+    """As the `docker` command does: DOCKER_HOST, then DOCKER_CONTEXT, then the current context."""
+    try:
+        found = kwargs_from_env()
+        if address := host or found.get("base_url"):
+            return address, _secure(found.get("tls"))
+        name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+        context = ContextAPI.get_context(name)
+        if context is None or not context.Host:  # the SDK would go on to the default engine
+            raise ProviderRefused(
+                f"The Docker context {name!r} does not exist.", "See `docker context ls`."
+            )
+        return context.Host.replace("http+unix://", "unix://"), _secure(context.TLSConfig)
+    except (DockerException, OSError) as error:
+        raise ProviderRefused(
+            f"Docker's TLS settings cannot be used ({error}).",
+            "Check DOCKER_CERT_PATH, or the context's certificates.",
+        ) from error
+
+
+def _secure(tls: TLSConfig | None) -> ssl.SSLContext | None:
+    """The engine's certificate is always verified: programs' data goes over this connection."""
+    if tls is None:
+        return None
+    context = ssl.create_default_context(cafile=tls.ca_cert)
+    # Python 3.13 began to refuse certificates like those that Docker's own guide makes.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if tls.cert:
+        context.load_cert_chain(*tls.cert)
+    return context

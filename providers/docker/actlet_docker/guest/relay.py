@@ -1,0 +1,137 @@
+"""Carry workers' bytes over standard input and output. It never forks, so no worker inherits any.
+
+Writes to the host block, since the host always reads: a flooding worker gets one read a turn,
+and then waits in its own socket. Writes to a worker never block.
+"""
+
+import os
+import select
+import signal
+import socket
+from collections import deque
+from typing import TYPE_CHECKING
+
+from . import mux
+
+if TYPE_CHECKING:
+    from actlet_worker.guest import wire
+else:
+    from . import wire
+
+_HOST = 0
+
+
+class _Worker:
+    def __init__(self, number: int, sock: socket.socket) -> None:
+        self.number = number
+        self.socket = sock
+        self.unsent: deque[bytes] = deque()
+        self.taken = 0
+
+
+class Relay:
+    """With no `control` the host reaches the fork server itself, and sends only PING."""
+
+    def __init__(self, control: socket.socket | None) -> None:
+        self._control = control
+        self._by_number: dict[int, _Worker] = {}
+        self._by_fd: dict[int, _Worker] = {}
+        self._incoming = bytearray()
+        self._outgoing = [wire.READY]
+        self._poll = select.poll()
+        self._poll.register(_HOST, select.POLLIN)
+        if control:
+            self._poll.register(control, select.POLLIN)
+
+    def serve(self) -> None:
+        """Until the host closes the stream."""
+        control = self._control
+        while True:
+            data = b"".join(self._outgoing)
+            self._outgoing.clear()
+            while data:
+                data = data[os.write(1, data) :]
+            # The host comes last: its frames close and open descriptors that others here name.
+            for fd, events in sorted(self._poll.poll(), reverse=True):
+                if worker := self._by_fd.get(fd):
+                    if events & select.POLLOUT:
+                        self._write(worker)
+                    if events & ~select.POLLOUT:
+                        self._read(worker)
+                elif control and fd != _HOST:
+                    report = control.recv(wire.EXIT.size, socket.MSG_WAITALL)
+                    number, code = wire.EXIT.unpack(report)
+                    self._tell(mux.EXIT, number, mux.INTEGER.pack(code))
+                elif data := os.read(_HOST, mux.MAX_READ):
+                    self._on_host(data)
+                else:
+                    return
+
+    def _on_host(self, data: bytes) -> None:
+        incoming, start = self._incoming, wire.HEADER.size
+        incoming += data
+        while len(incoming) >= start:
+            size, kind, number = wire.HEADER.unpack_from(incoming)
+            if len(incoming) < start + size:
+                return
+            self._obey(kind, number, bytes(incoming[start : start + size]))
+            del incoming[: start + size]
+
+    def _obey(self, kind: int, number: int, payload: bytes) -> None:
+        worker = self._by_number.get(number)
+        if kind == mux.PING:
+            signal.alarm(mux.ORPHAN_SECONDS)
+            self._tell(mux.PING, 0)
+        elif kind == mux.DATA:
+            if worker:
+                worker.unsent.append(payload)
+                self._write(worker)
+        elif self._control and kind == mux.SPAWN:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                command = wire.COMMAND.pack(wire.SPAWN, number)
+                socket.send_fds(self._control, [command], [theirs.fileno()])
+            ours.setblocking(False)
+            self._by_number[number] = self._by_fd[ours.fileno()] = _Worker(number, ours)
+            self._poll.register(ours, select.POLLIN)
+        elif self._control:
+            operation = wire.KILL if kind == mux.KILL else wire.KILL_AND_REPORT
+            self._control.sendall(wire.COMMAND.pack(operation, number))
+            if worker:
+                self._forget(worker)
+
+    def _read(self, worker: _Worker) -> None:
+        try:
+            data = worker.socket.recv(mux.MAX_READ)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._tell(mux.DATA if data else mux.ENDED, worker.number, data)
+        if not data:
+            self._forget(worker)
+
+    def _write(self, worker: _Worker) -> None:
+        unsent = worker.unsent
+        try:
+            while unsent:
+                sent = worker.socket.send(unsent[0])
+                worker.taken += sent
+                if rest := unsent.popleft()[sent:]:
+                    unsent.appendleft(rest)
+        except BlockingIOError:
+            pass
+        except OSError:  # it has gone, but its last words are still to be read
+            unsent.clear()
+        self._poll.modify(worker.socket, select.POLLIN | (select.POLLOUT if unsent else 0))
+        if worker.taken >= mux.WINDOW // 4:
+            self._tell(mux.TAKEN, worker.number, mux.INTEGER.pack(worker.taken))
+            worker.taken = 0
+
+    def _forget(self, worker: _Worker) -> None:
+        del self._by_number[worker.number], self._by_fd[worker.socket.fileno()]
+        self._poll.unregister(worker.socket)
+        worker.socket.close()
+
+    def _tell(self, kind: int, number: int, payload: bytes = b"") -> None:
+        self._outgoing.append(wire.frame(kind, number, payload))

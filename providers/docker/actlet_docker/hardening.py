@@ -1,0 +1,90 @@
+"""What a container is allowed, as the engine's API takes it."""
+
+from typing import Any, NamedTuple
+
+from actlet import Limits
+from actlet_worker import bundle
+
+from .guest import mux
+from .provider import DockerProvider
+
+LABEL = "actlet.provider"
+SOCKET = "/actlet.sock"
+
+_MIB = 1024 * 1024
+_BASE_MEMORY = 1024 * _MIB  # the relay, the fork server with what it preloads, and gVisor itself
+_WORKER_OVERHEAD = 128 * _MIB + mux.WINDOW  # inherited pages that it copies, and its relay buffer
+# Under gVisor the limit counts the sandbox's own threads, of which each worker needs several.
+_BASE_TASKS, _TASKS_PER_WORKER = 256, 8
+# A worker cannot start threads, and these libraries would try to.
+_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Layout(NamedTuple):
+    """What depends on the engine and its runtime."""
+
+    cpus: float
+    mounted: bool
+    """Workers are reached through a mounted Unix socket instead of the relay."""
+    empty_proc: bool
+    """gVisor needs this, since its /proc lets a worker open the relay's stream. runc refuses it."""
+
+
+def layouts(provider: DockerProvider, info: dict[str, Any], is_local: bool) -> list[Layout]:
+    """Those worth trying, best first. These are guesses: the probe judges whichever starts."""
+    options = provider.options
+    name = options["runtime"] or info["DefaultRuntime"]
+    runtime = f"{name} {info['Runtimes'].get(name)}"
+    gvisor = "runsc" in runtime or "gvisor_kernel" in provider.required
+    mounts = [options["transport"] == "socket"]
+    if options["transport"] == "auto" and is_local and (not gvisor or "host-uds" in runtime):
+        mounts.insert(0, True)
+    cpus = min(options["cpus"], info["NCPU"])
+    found = [Layout(cpus, mounted, empty_proc=gvisor) for mounted in mounts]
+    # A runtime that only calls itself runsc must start, so that the probe can say what it is.
+    return [*found, Layout(cpus, mounts[-1], empty_proc=False)] if gvisor else found
+
+
+def specification(
+    provider: DockerProvider, limits: Limits, layout: Layout, socket_path: str | None
+) -> dict[str, Any]:
+    options = provider.options
+    # Twice over, for programs that Actions start and for workers that are still being killed.
+    workers = 2 if options["container_per_program"] else 2 * limits.max_programs + options["warm"]
+    memory = _BASE_MEMORY + workers * (limits.max_memory_bytes + _WORKER_OVERHEAD)
+    environment = bundle.ENVIRONMENT | dict.fromkeys(_ONE_THREAD, "1")
+    mount = {"Type": "bind", "Source": socket_path, "Target": SOCKET, "ReadOnly": True}
+    return {
+        "Image": provider.image,
+        "Entrypoint": [options["python"]],
+        "Cmd": ["-s", "-B", "-X", "utf8", "-c", bundle.BOOTSTRAP],
+        "Env": [f"{name}={value}" for name, value in environment.items()],
+        "User": "65534:65534",
+        "WorkingDir": "/",
+        "Hostname": "sandbox",
+        "Labels": {LABEL: provider.name},
+        "Healthcheck": {"Test": ["NONE"]},
+        "NetworkDisabled": True,  # with NetworkMode alone, it gets the host's resolv.conf
+        "OpenStdin": True,
+        "StdinOnce": True,  # when the host goes, however it goes, the relay reads the end
+        "AttachStdin": True,
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "HostConfig": {
+            "Runtime": options["runtime"] or "",
+            "AutoRemove": True,
+            "Init": False,  # an engine's init would hold the stream open to workers, in /proc
+            "ReadonlyRootfs": True,
+            "NetworkMode": "none",
+            "IpcMode": "none",
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "Memory": memory,
+            "MemorySwap": memory,
+            "PidsLimit": _BASE_TASKS + workers * _TASKS_PER_WORKER,
+            "NanoCpus": int(layout.cpus * 1e9),
+            "LogConfig": {"Type": "none"},  # or programs' data would be kept on the engine's disk
+            "Tmpfs": {"/proc": "ro"} if layout.empty_proc else {},
+            "Mounts": [mount] if socket_path else [],
+        },
+    }
