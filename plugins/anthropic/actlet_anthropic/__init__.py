@@ -1,1 +1,14 @@
-"""Anthropic models for actlet."""
+"""Models behind Anthropic's Messages API."""
+
+from collections.abc import Callable, Mapping
+
+from actlet import Model, hookimpl
+
+from .model import AnthropicModel
+
+__all__ = ["AnthropicModel"]
+
+
+@hookimpl
+def actlet_models() -> Mapping[str, Callable[[str], Model]]:
+    return {"anthropic": AnthropicModel}

@@ -1,0 +1,42 @@
+"""One request to the Messages API."""
+
+from typing import Any
+
+from actlet import ModelReply, ModelRequest
+from actlet_remote import CutShort, OnText, RemoteModel, Vendor, server_message
+
+_MAX_TOKENS = 32_000
+"""The API has no default. Thinking counts towards it; `extra` can change it."""
+
+
+class AnthropicModel(RemoteModel):
+    """Claude, or any server that speaks its API. See `ModelOptions`."""
+
+    vendor = Vendor("anthropic", "https://api.anthropic.com")
+
+    def make_client(self, sdk: Any, key: str | None, **options: Any) -> Any:
+        client = sdk.AsyncAnthropic(api_key=key, **options)
+        return client if client.api_key or client.auth_token or client.credentials else None
+
+    def warm_up(self, client: Any) -> None:
+        client.messages.with_raw_response  # noqa: B018
+
+    async def ask(
+        self, sdk: Any, client: Any, request: ModelRequest, on_text: OnText | None
+    ) -> ModelReply:
+        from .replies import Reply
+        from .requests import write
+
+        fields, prefix = write(request)
+        # Always a stream: the SDK refuses a plain request that may think for long.
+        response = await client.messages.with_raw_response.create(
+            model=self.name, max_tokens=_MAX_TOKENS, stream=True, extra_body=self._extra, **fields
+        )
+        reply = Reply(on_text)
+        try:
+            async with await response.parse(to=sdk.AsyncStream[object]) as events:
+                async for event in events:
+                    reply.add(event)
+        except sdk.APIError as error:
+            raise CutShort(server_message(error.body or error.message)) from None
+        return reply.finish(prefix)

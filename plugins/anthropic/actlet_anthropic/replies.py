@@ -1,0 +1,118 @@
+"""Read a stream of Messages events.
+
+The SDK's own reader parses a call's arguments anew for each piece, and mends those that were cut.
+"""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from actlet import Message, ModelError, ModelReply, ToolCall, Usage
+from actlet_remote import CutShort, OnText, valid_text
+
+from .requests import NATIVE, Block, tool_input
+
+_COMPLETE = {"end_turn", "tool_use", "stop_sequence"}
+
+
+class _Usage(msgspec.Struct, omit_defaults=True):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Start(msgspec.Struct):
+    usage: _Usage | None = None
+
+
+class _Delta(msgspec.Struct):
+    text: str = ""
+    thinking: str = ""
+    signature: str = ""
+    partial_json: str = ""
+    stop_reason: str | None = None
+    stop_details: dict[str, Any] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    index: int = 0
+    message: _Start | None = None
+    content_block: Block | None = None
+    delta: _Delta | None = None
+    usage: _Usage | None = None
+
+
+class _ToolUse(msgspec.Struct):
+    id: str
+    name: str
+    input: Any = {}
+
+
+class Reply:
+    def __init__(self, on_text: OnText | None) -> None:
+        self._on_text = on_text
+        self._blocks: dict[int, Block] = {}
+        self._pieces: defaultdict[int, defaultdict[str, list[str]]]
+        self._pieces = defaultdict(lambda: defaultdict(list))
+        self._usage: dict[str, int] = {}
+        self._stop: _Delta | None = None
+
+    def add(self, data: object) -> None:
+        event = msgspec.convert(data, _Event)
+        if usage := event.usage or (event.message and event.message.usage):
+            self._usage |= msgspec.to_builtins(usage)  # totals so far, not increments
+        delta = event.delta
+        if event.content_block is not None:
+            self._blocks[event.index] = event.content_block
+            delta = msgspec.convert(event.content_block, _Delta)
+        if delta is None:
+            return
+        if delta.stop_reason:
+            self._stop = delta
+        for name in ("text", "thinking", "signature", "partial_json"):
+            if piece := getattr(delta, name):
+                self._pieces[event.index][name].append(piece)
+        if self._on_text and delta.text:
+            self._on_text(delta.text)
+
+    def finish(self, prefix: str) -> ModelReply:
+        if self._stop is None:
+            raise CutShort("the stream ended early.")
+        if self._stop.stop_reason == "refusal":
+            why = (self._stop.stop_details or {}).get("explanation")
+            raise ModelError(f"declined to answer: {why or 'it gave no reason.'}")
+        truncated = self._stop.stop_reason not in _COMPLETE
+        texts, calls, kept = [], [], []
+        for index, block in self._blocks.items():
+            joined = {name: valid_text("".join(p)) for name, p in self._pieces[index].items()}
+            arguments = joined.pop("partial_json", "")
+            block |= joined
+            if arguments:
+                block["input"] = tool_input(arguments)
+            if block.get("type") == "tool_use":
+                use = msgspec.convert(block, _ToolUse)
+                calls.append(ToolCall(use.id, use.name, arguments or json.dumps(use.input)))
+            elif block.get("type") == "text":
+                texts.append(joined.get("text", ""))
+                if not texts[-1].strip():
+                    continue
+            kept.append(block)
+        # Thinking that was cut has no signature, and a message cannot end in thinking.
+        thought = any(block.get("type") not in ("text", "tool_use") for block in kept)
+        replay = thought and not truncated and bool(calls or "".join(texts).strip())
+        native = {NATIVE: {"prefix": prefix, "content": kept}} if replay else {}
+        message = Message("assistant", "".join(texts), tuple(calls), native=native)
+        return ModelReply(message, self._count(), truncated)
+
+    def _count(self) -> Usage:
+        """The API counts cached input apart from `input_tokens`."""
+        inputs = [count for name, count in self._usage.items() if name.endswith("input_tokens")]
+        return Usage(
+            input_tokens=sum(inputs) if inputs else None,
+            output_tokens=self._usage.get("output_tokens"),
+            cached_input_tokens=self._usage.get("cache_read_input_tokens"),
+        )

@@ -1,0 +1,51 @@
+"""Write a request in the Chat Completions format."""
+
+from typing import Any
+
+from actlet import Message, ModelRequest
+
+NATIVE = "openai"
+
+
+def messages(request: ModelRequest) -> list[dict[str, Any]]:
+    """Many chat templates allow one system message, at the start, so all are joined there.
+
+    The stable one stays first, which is all that a server's prefix cache needs.
+    """
+    system = "\n\n".join(m.content for m in request.messages if m.role == "system" and m.content)
+    written = [_message(m) for m in request.messages if m.role != "system"]
+    if any("reasoning_content" in message for message in written):
+        for message in written:
+            if "tool_calls" in message:  # DeepSeek wants the field even where it thought nothing
+                message.setdefault("reasoning_content", "")
+    return [{"role": "system", "content": system}, *written] if system else written
+
+
+def tools(request: ModelRequest) -> list[dict[str, Any]]:
+    """No `tool_choice` goes with them: DeepSeek refuses a forced one while it is thinking."""
+    return [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+        }
+        for t in request.tools
+    ]
+
+
+def _message(message: Message) -> dict[str, Any]:
+    native = message.native.get(NATIVE, {})
+    written = {**native.get("fields", {}), "role": message.role, "content": message.content}
+    if message.role == "tool":
+        written["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        written["content"] = message.content or None
+        written["tool_calls"] = [
+            {
+                **native.get("calls", {}).get(call.id, {}),
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for call in message.tool_calls
+        ]
+    return written

@@ -1,0 +1,211 @@
+"""A model behind an official SDK. A subclass adds its API's format and nothing else."""
+
+import asyncio
+import importlib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypedDict, Unpack
+
+import msgspec
+
+from actlet import ConfigurationError, ModelError, ModelReply, ModelRequest, clip
+
+from .endpoint import NO_KEY, Endpoint, Vendor, origin
+
+OnText = Callable[[str], None]
+
+_OWN_FIELDS = {"model", "messages", "system", "tools", "stream"}
+_FIRST_DELAY = 0.25
+
+
+class ModelOptions(TypedDict, total=False):
+    base_url: str | None
+    api_key: str | None
+    extra: Mapping[str, Any]
+    """Further fields for every request's body, such as `temperature`."""
+    timeout: float
+    """Seconds for one reply, retries included."""
+    max_retries: int
+    client: Any
+    """The SDK's async client, made and closed by the caller."""
+
+
+class CutShort(Exception):
+    """A reply began and did not end. The SDKs retry only what fails before it begins."""
+
+
+class RemoteModel:
+    """`name` may end in "@" and a base URL. Use `async with`, or `close` it."""
+
+    vendor: ClassVar[Vendor]
+
+    def __init__(self, name: str, **options: Unpack[ModelOptions]) -> None:
+        for unknown in options.keys() - ModelOptions.__annotations__.keys():
+            raise ConfigurationError(
+                f"Unknown option {unknown!r}; put fields of the request in extra={{...}}."
+            )
+        self.name, *urls = re.split(r"@(?=https?://)", name, maxsplit=1)
+        if not self.name or (urls and options.get("base_url")):
+            raise ConfigurationError("Give a model one name, and at most one base URL.")
+        self._given = options.get("client")
+        if self._given and (urls or options.keys() & {"base_url", "api_key", "max_retries"}):
+            raise ConfigurationError("With client=, set the URL, key and retries on the client.")
+        self._extra = dict(options.get("extra") or {})
+        for field in self._extra.keys() & _OWN_FIELDS:
+            raise ConfigurationError(f"extra cannot set {field!r}, which the planner decides.")
+        try:
+            json.dumps(self._extra, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise ConfigurationError(f"extra must be JSON: {error}") from error
+        self._timeout = options.get("timeout", 600.0)
+        self._max_retries = options.get("max_retries", 2)
+        if not (0 < self._timeout < math.inf and self._max_retries >= 0):
+            raise ConfigurationError("timeout must be positive, and max_retries at least 0.")
+        base_url = urls[0] if urls else options.get("base_url")
+        self._endpoint = Endpoint(self.vendor, base_url, options.get("api_key"))
+        self._connecting: asyncio.Task[tuple[ModuleType, Any]] | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
+        sdk, client = await self._connect()
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._retrying(sdk, client, request, on_text)
+        except (TimeoutError, sdk.APITimeoutError):
+            problem = f"did not answer in time (timeout is {self._timeout:g} s)."
+        except sdk.APIStatusError as error:
+            problem = self._refusal(error)
+        except sdk.APIConnectionError as error:
+            problem = f"could not be reached, or hung up: {_root_cause(error)}"
+        except CutShort as cut:
+            problem = f"cut its reply short, so none of it was used: {cut}"
+        except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
+            problem = f"sent no reply in this API's format ({error}). Check the base URL."
+        except UnicodeError as error:
+            problem = f"cannot be spoken to: some text is not valid Unicode ({error})."
+        except ModelError as error:
+            problem = str(error)
+        # Raised out here, so that it does not carry the SDK's error, which holds the request.
+        raise ModelError(
+            _redact(f"{self.name} at {origin(str(client.base_url))} {problem}", client)
+        )
+
+    async def close(self) -> None:
+        """Release connections. A later request opens new ones."""
+        connecting, self._connecting = self._connecting, None
+        if connecting is None or connecting.get_loop() is not asyncio.get_running_loop():
+            return
+        if not (connecting.cancel() or connecting.cancelled() or connecting.exception()):
+            if not self._given:
+                await connecting.result()[1].close()
+
+    def make_client(self, sdk: Any, key: str | None, **options: Any) -> Any:
+        """The SDK's async client, or None if it has no credentials. This runs in a thread."""
+        raise NotImplementedError
+
+    def warm_up(self, client: Any) -> None:
+        """Touch whatever the SDK imports on first use. This runs in a thread."""
+
+    async def ask(
+        self, sdk: Any, client: Any, request: ModelRequest, on_text: OnText | None
+    ) -> ModelReply:
+        """Make one request. A ModelError's message continues "<model> at <server> "."""
+        raise NotImplementedError
+
+    async def _connect(self) -> tuple[ModuleType, Any]:
+        """Importing an SDK takes most of a second, so one thread does it for all who wait."""
+        task = self._connecting
+        if (
+            task is None
+            or task.get_loop() is not asyncio.get_running_loop()  # connections cannot move
+            or (task.done() and (task.cancelled() or task.exception()))
+        ):
+            task = self._connecting = asyncio.create_task(asyncio.to_thread(self._load))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    def _load(self) -> tuple[ModuleType, Any]:
+        sdk, endpoint = importlib.import_module(self.vendor.module), self._endpoint
+        options = {
+            "base_url": endpoint.url,
+            "default_headers": endpoint.headers(sdk.omit),
+            "timeout": sdk.Timeout(self._timeout, connect=sdk.DEFAULT_TIMEOUT.connect),
+            "max_retries": self._max_retries,
+        }
+        client = self._given or self.make_client(sdk, endpoint.key, **options)
+        if client is None and endpoint.is_vendor:
+            raise ModelError(
+                f"{self.name} at {endpoint.origin} needs a key. {endpoint.key_advice()}"
+            )
+        client = client or self.make_client(sdk, NO_KEY, **options)
+        if not asyncio.iscoroutinefunction(client.close):
+            raise ConfigurationError(f"client= takes an async client, not {type(client).__name__}.")
+        self.warm_up(client)
+        return sdk, client
+
+    async def _retrying(
+        self, sdk: ModuleType, client: Any, request: ModelRequest, on_text: OnText | None
+    ) -> ModelReply:
+        shown = False
+
+        def show(text: str) -> None:
+            nonlocal shown
+            if text and on_text:
+                shown = True
+                on_text(valid_text(text))
+
+        for attempt in range(client.max_retries):
+            try:
+                return await self.ask(sdk, client, request, on_text and show)
+            except CutShort:
+                if shown:  # a second reply would be appended to half of the first
+                    raise
+            await asyncio.sleep(_FIRST_DELAY * 2 ** min(attempt, 5))
+        return await self.ask(sdk, client, request, on_text and show)
+
+    def _refusal(self, error: Any) -> str:
+        status = error.status_code
+        if status == 401:  # without the server's words, which tend to quote the key
+            advice = "Check the client's key." if self._given else self._endpoint.key_advice()
+            return f"refused the credentials (HTTP 401). {advice}"
+        retries = error.request.headers.get("x-stainless-retry-count", "0")
+        tried = f" after {int(retries) + 1} attempts" if retries != "0" else ""
+        advice = " Check the model's name and the base URL." if status == 404 else ""
+        return f"answered HTTP {status}{tried}.{advice} It said: {server_message(error.body)}"
+
+
+def server_message(body: Any) -> str:
+    """The text of an error, out of however many objects a server wraps it in."""
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = body["message"] if isinstance(body.get("message"), str) else inner
+    return str(body or "(nothing)")
+
+
+def valid_text(text: str) -> str:
+    """JSON can hold half of a surrogate pair, and a stream can split one in two."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return str(error) or type(error).__name__
+
+
+def _redact(message: str, client: Any) -> str:
+    keys = (getattr(client, name, None) for name in ("api_key", "auth_token"))
+    for secret in (*keys, client.base_url.password):
+        if secret and isinstance(secret, str) and secret != NO_KEY:
+            message = message.replace(secret, "[key]")
+    return clip(" ".join(valid_text(message[:4000]).split()), 800)
