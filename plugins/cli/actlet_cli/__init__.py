@@ -13,6 +13,7 @@ from actlet import hookimpl
 @hookimpl
 def actlet_commands() -> Mapping[str, str]:
     return {
+        "demo": "actlet_cli.demo.command:demo",
         "doctor": "actlet_cli.doctor:doctor",
         "exec": "actlet_cli.execute:execute",
         "run": "actlet_cli.run:run",

@@ -1,6 +1,7 @@
 """Print how a run or a program ended, and give the exit code for it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -12,11 +13,15 @@ from .terminal import one_line, print_error, print_json, print_note, print_text
 _MAX_TRACEBACKS = 3
 
 
+def describe_run(run: Run) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(run)
+    fields["rounds"] = len(fields.pop("history"))  # it repeats every call and result
+    return fields
+
+
 def report_run(run: Run, *, json: bool) -> Exit:
     if json:
-        fields = msgspec.structs.asdict(run)
-        fields["rounds"] = len(fields.pop("history"))  # it repeats every call and result
-        print_json(fields)
+        print_json(describe_run(run))
     elif isinstance(run.output, str):
         print_text(run.output)
     elif run.output is not None:

@@ -1,0 +1,1 @@
+"""`actlet demo`: one business question, answered by one program."""
