@@ -7,6 +7,7 @@ from .values import NotJSON
 _HINTS = (
     ("the JSON object must be str", "Action results are already decoded; drop json.loads."),
     ("'coroutine' object", "An `await` is missing."),
+    ("'ActionCall'", "An `await` is missing."),
     ("cannot be called from a running event loop", "Use `await` instead."),
     ("Operation not permitted", "A program has no files, network or processes; use Actions."),
     ("can't start new thread", "A program has no threads; use asyncio.gather."),

@@ -11,7 +11,9 @@ from typing import Any
 from .source import Source, is_handled, is_top_level
 from .values import encode
 
-PROVIDED = frozenset({"actions", "stage", "inputs", "buffer", "asyncio", "ActionError"})
+PREDEFINED = frozenset(
+    [*"actions stage inputs buffer asyncio ActionError exit quit".split(), *vars(builtins)]
+)
 IMPLICIT_MODULES = frozenset(
     "bisect collections csv decimal difflib functools hashlib heapq itertools json math "
     "operator random re statistics string".split()
@@ -20,13 +22,15 @@ IMPLICIT_MODULES = frozenset(
 
 _MAX_SITES = 500
 _MAX_FINDINGS = 20
-_KNOWN = PROVIDED | {*vars(builtins), "__builtins__", "__class__", "__module__", "__qualname__"}
+_KNOWN = PREDEFINED | {"__builtins__", "__class__", "__module__", "__qualname__"}
 _MAKE_NAMES = frozenset({"exec", "eval", "globals", "locals", "vars", "builtins", "setattr"})
 _CONSUMERS = frozenset(
     "len sum sorted list dict set tuple enumerate reversed int float round any all abs".split()
 )
 _ANY_ERROR = ("", "Exception", "BaseException")
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
+_GUARDS = (ast.If, ast.IfExp, ast.BoolOp, ast.With, ast.Match)
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _LITERALS = (ast.List, ast.Tuple, ast.Dict, ast.UnaryOp)
 
 
@@ -60,6 +64,9 @@ class Outline:
         for node, module in wanted:
             if importable(module.partition(".")[0]):
                 continue
+            test = getattr(node.parent, "test", None)
+            if "TYPE_CHECKING" in (getattr(test, "id", ""), getattr(test, "attr", "")):
+                continue
             if not is_handled(node, "ImportError", "ModuleNotFoundError", *_ANY_ERROR):
                 advice = "Actions need no import: write `await actions.name(...)`."
                 self.findings.append(
@@ -77,7 +84,7 @@ class Outline:
         for node in loads:
             if _in_annotation(node):
                 self.loose_annotations = True
-            elif _is_called(_extend(node, name)[0]) and not importable(name):
+            elif _is_called(_extend(node, name)[0]) and (_is_awaited(node) or not importable(name)):
                 if not is_handled(node, "NameError"):
                     self.bare.append(name)
                     self._follow(node, "bare", name)
@@ -115,13 +122,13 @@ class Outline:
         self.sites.append([call.lineno, name, via, positional, keywords, complete, handled, use])
 
     def _is_parsed(self, node: Any) -> bool:
-        def parses(use: Any) -> bool:
-            func = getattr(use.parent, "func", None)
-            if not (isinstance(func, ast.Attribute) and func.attr == "loads"):
-                return False
-            return getattr(func.value, "id", "") == "json" and _is_certain(use)
-
-        return "json" in self._source.loads and any(map(parses, self._uses(node)))
+        if "json" not in self._source.loads:
+            return False
+        uses = self._uses(node)  # any second use may be a test of its type
+        func = getattr(uses[0].parent, "func", None) if len(uses) == 1 else None
+        if not (isinstance(func, ast.Attribute) and func.attr == "loads"):
+            return False
+        return getattr(func.value, "id", "") == "json" and _is_certain(uses[0])
 
     def _lacks_await(self, call: Any) -> bool:
         parent = call.parent
@@ -146,7 +153,10 @@ class Outline:
         kind = type(parent)
         if kind is ast.Call:
             name = getattr(parent.func, "id", None)
-            return name in _CONSUMERS and name not in self._source.bound and parent.args == [node]
+            consumes = name == "print" or (name in _CONSUMERS and parent.args == [node])
+            return consumes and name not in self._source.bound
+        if kind is ast.Compare:
+            return all(type(op) in _ORDERINGS for op in parent.ops)
         if kind is ast.Attribute:
             return not parent.attr.startswith(("__", "cr_", "send", "throw", "close"))
         if kind is ast.Subscript:
@@ -197,10 +207,14 @@ def _is_called(node: Any) -> bool:
     return type(node.parent) is ast.Call and node.parent.func is node
 
 
+def _is_awaited(node: Any) -> bool:
+    return _is_called(node) and type(node.parent.parent) is ast.Await
+
+
 def _is_certain(node: Any) -> bool:
     """False under a condition or `try`, which may be there to test the value's type."""
     while type(node := node.parent) is not ast.Module:
-        if isinstance(node, (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match)):
+        if hasattr(node, "handlers") or isinstance(node, _GUARDS):
             return False
     return True
 
@@ -217,7 +231,7 @@ def _literal(node: Any) -> list[Any]:
     if type(node) is ast.Constant or type(node) in _LITERALS:
         try:
             value = ast.literal_eval(node)
-            if len(encode(value, "")) <= 4096:
+            if len(encode([[[[[value]]]]], "")) <= 4096:  # as deep as it will be in the outline
                 return [value]
         except (ValueError, TypeError, RecursionError):
             pass

@@ -2,7 +2,6 @@
 
 import __future__
 
-import ast
 import asyncio
 import io
 import os
@@ -17,10 +16,8 @@ from .failures import describe
 from .link import Link
 from .loop import Loop
 from .outline import Outline
-from .source import FILENAME, Source, is_top_level
-from .wrapping import FUNCTION, NOTHING, UNLESS_NONE, wrap
-
-_NO_VALUE = object()
+from .source import FILENAME, Source
+from .wrapping import FUNCTION, wrap
 
 
 class Worker:
@@ -39,7 +36,6 @@ class Worker:
         self._offer: str = config["offer"]
         self._loop = Loop()
         self._buffer = names.Buffer()
-        self._return_line: int | None = None
         self._bridge = bridge = Bridge(link, self._loop)
         values.max_depth = config["max_depth"]
         self._output = names.Output(
@@ -53,9 +49,9 @@ class Worker:
             buffer=self._buffer,
             asyncio=asyncio,
             ActionError=ActionError,
+            exit=sys.exit,
+            quit=sys.exit,
         )
-        self._globals[NOTHING] = _NO_VALUE
-        self._globals[UNLESS_NONE] = lambda value: _NO_VALUE if value is None else value
 
     def take_over_interpreter(self) -> None:
         self._old_main = sys.modules["__main__"]
@@ -82,7 +78,6 @@ class Worker:
         try:
             source = Source(text)
             outline = Outline(source, self._importable, self._offer)
-            self._return_line = _only_return_line(source)
             flags = __future__.annotations.compiler_flag if outline.loose_annotations else 0
             code = compile(wrap(source), FILENAME, "exec", flags, dont_inherit=True)
         except SyntaxError as error:
@@ -110,10 +105,12 @@ class Worker:
         self._link.flush()
 
     async def _main(self, code: Any) -> None:
+        return_line = None
         try:
             exec(code, self._globals)
-            value = await self._globals[FUNCTION]()
-            data = b"" if value is _NO_VALUE else values.encode(value, "result")
+            value, return_line, meant = await self._globals[FUNCTION]()
+            data = values.encode(value, "result") if meant or value is not None else b""
+            return_line = None
             self._buffer.save(self._link)
         except BaseException as error:
             kind, message, line = describe(error)
@@ -122,7 +119,7 @@ class Worker:
                 self._buffer.save(self._link)
             except Exception:
                 pass  # the first fault is the one to report
-            self._fail(kind, message, line or (self._return_line if kind == "not_json" else None))
+            self._fail(kind, message, line or return_line)
         self._exit(wire.DONE, data)
 
     def _fail(self, kind: str, message: str, line: int | None = None) -> NoReturn:
@@ -134,12 +131,3 @@ class Worker:
             self._link.flush()
         finally:
             self._leave(0)
-
-
-def _only_return_line(source: Source) -> int | None:
-    """The line that the value must have come from, if the source shows it."""
-    returns = [node for node in source.nodes[ast.Return] if is_top_level(node)]
-    if len(returns) > 1 or not source.tree.body:
-        return None
-    line: int = (returns or source.tree.body)[-1].lineno
-    return line

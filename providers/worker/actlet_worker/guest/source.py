@@ -98,7 +98,7 @@ def is_handled(node: Any, *errors: str) -> bool:
 
 
 def _parse(text: str) -> ast.Module:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if opening := _OPENING_FENCE.match(text):
         body = text[opening.end() :].rstrip()
         text = "\n" * opening[0].count("\n") + body.removesuffix(opening[1])
@@ -106,7 +106,8 @@ def _parse(text: str) -> ast.Module:
     if not first or not (margin := first[1]):
         return ast.parse(text, FILENAME)
     lines = text.split("\n")
-    if all(line.startswith(margin) or not line.strip() for line in lines):
+    code = lines[text.count("\n", 0, first.start()) :]
+    if all(line.startswith(margin) or not line.strip() for line in code):
         return ast.parse("\n".join(line.removeprefix(margin) for line in lines), FILENAME)
     # Some lines lack the margin, so it is not part of any string: leave the text alone.
     try:

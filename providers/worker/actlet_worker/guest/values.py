@@ -22,7 +22,17 @@ _FIXES = {
     "coroutine": "it is missing an `await`",
     "ActionCall": "it is missing an `await`",
     "Buffer": "use dict(buffer)",
+    "UUID": "use str(x)",
+    "_Staged": "staging gives no value",
 }
+_FIXES_BY_ATTRIBUTE = (
+    ("__dataclass_fields__", "use dataclasses.asdict(x)"),
+    ("__traceback__", "use str(x)"),
+    ("__members__", "use x.value"),
+    ("tolist", "use x.tolist()"),
+    ("keys", "use dict(x)"),
+    ("__iter__", "use list(x)"),
+)
 
 _scan = json.scanner.make_scanner(json.JSONDecoder())  # type: ignore[arg-type]
 _write = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
@@ -88,12 +98,11 @@ def _scalar_problem(value: Any) -> str | None:
         except UnicodeEncodeError:
             return "holds a lone surrogate; use x.encode(errors='replace').decode()"
         return None
-    name = type(value).__name__
-    fix = _FIXES.get(name, "use dicts, lists, strings, numbers, booleans and None")
-    if hasattr(type(value), "__dataclass_fields__"):
-        fix = "use dataclasses.asdict(x)"
-    elif isinstance(value, BaseException):
-        fix = "use str(x)"
-    elif name not in _FIXES and hasattr(type(value), "__iter__"):
-        fix = "use dict(x)" if hasattr(value, "keys") else "use list(x)"
-    return f"is of type {name}, which JSON cannot hold; {fix}"
+    kind = type(value)
+    fix = next((fix for sign, fix in _FIXES_BY_ATTRIBUTE if hasattr(kind, sign)), None)
+    return refusal(kind.__name__, fix)
+
+
+def refusal(type_name: str, fix: str | None) -> str:
+    fix = _FIXES.get(type_name, fix) or "use dicts, lists, strings, numbers, booleans and None"
+    return f"is of type {type_name}, which JSON cannot hold; {fix}"

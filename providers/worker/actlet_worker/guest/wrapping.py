@@ -3,14 +3,11 @@
 import ast
 from typing import Any
 
-from .outline import PROVIDED
+from .outline import PREDEFINED
 from .source import Source, is_top_level
 
 FUNCTION = "__program__"
-NOTHING = "__nothing__"
-"""The caller defines this name. The function returns it if the program gave no value."""
-UNLESS_NONE = "__unless_none__"
-"""The caller defines this function, which turns None into NOTHING."""
+"""It returns the value, its line, and whether to take None as a value rather than as nothing."""
 
 _HERE: dict[str, Any] = {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0}
 
@@ -22,7 +19,10 @@ def wrap(source: Source) -> ast.Module:
         if is_top_level(node):
             raise SyntaxError("'yield' outside function; use return", ("", node.lineno, 1, ""))
     _await_event_loop_calls(source)
-    _return_last_expression(body)
+    for node in nodes[ast.Return]:
+        if is_top_level(node):
+            node.value = _outcome(node.value or ast.Constant(None, **_HERE), node.lineno, True)
+    _return_last_expression(body, source)
     # Python allows these only at module level.
     hoisted = [
         node
@@ -32,20 +32,19 @@ def wrap(source: Source) -> ast.Module:
     for node in hoisted:
         _replace(node, ast.Pass(**_HERE))
     shared = _share_globals(source)
-    # A provided name that the program also binds, as in `inputs = inputs["x"]`, starts as provided.
-    rebound = sorted(PROVIDED.intersection(source.bound) - shared)
-    arguments = ast.arguments(
-        [], [ast.arg(n, **_HERE) for n in rebound], None, [], [], None, [*map(_name, rebound)]
-    )
     prologue: list[ast.stmt] = [ast.Global(sorted(shared), **_HERE)] if shared else []
-    body = [*prologue, *body, ast.Return(_name(NOTHING), **_HERE)]
+    body = [*prologue, *body, ast.Return(ast.Constant((None, 0, False), **_HERE), **_HERE)]
+    arguments = ast.arguments([], [], None, [], [], None, [])
     function = ast.AsyncFunctionDef(FUNCTION, arguments, body, [], **_HERE)
     function.type_params = []  # type: ignore[attr-defined,unused-ignore]
     return ast.Module([*hoisted, function], [])
 
 
-def _name(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load(), **_HERE)
+def _outcome(value: Any, line: int, meant: bool) -> Any:
+    if type(value) is ast.Starred:
+        return value  # for the compiler to refuse
+    parts = [value, ast.Constant(line, **_HERE), ast.Constant(meant, **_HERE)]
+    return ast.copy_location(ast.Tuple(parts, ast.Load()), value)
 
 
 def _replace(old: Any, new: Any) -> None:
@@ -78,25 +77,35 @@ def _await_event_loop_calls(source: Source) -> None:
             _replace(call, ast.Await(call.args[0]))
 
 
-def _return_last_expression(body: list[Any]) -> None:
+def _return_last_expression(body: list[Any], source: Source) -> None:
     last: Any = body[-1] if body else None
-    kind = type(last)
-    if kind is ast.Expr:
-        value = last.value
-        inner = value.value if type(value) is ast.Await else value
+    kind, blocks = type(last), []
+    if kind is ast.Expr and not _stages(last, source):
+        inner = last.value.value if type(last.value) is ast.Await else last.value
         # `rows.sort()` and `await main()` give None without meaning it as the answer.
-        if type(inner) is ast.Call and not _calls_action(inner):
-            value = ast.copy_location(ast.Call(_name(UNLESS_NONE), [value], []), value)
-        body[-1] = ast.copy_location(ast.Return(value), last)
+        meant = type(inner) is not ast.Call or _calls_action(inner)
+        body[-1] = ast.copy_location(ast.Return(_outcome(last.value, last.lineno, meant)), last)
     elif kind is ast.If:
-        _return_last_expression(last.body)
-        _return_last_expression(last.orelse)
+        blocks = [last.body, last.orelse]
     elif kind in (ast.With, ast.AsyncWith):
         if not any("TaskGroup" in ast.dump(item) for item in last.items):
-            _return_last_expression(last.body)
+            blocks = [last.body]
     elif kind is ast.Try:
-        for block in (last.orelse or last.body, *(handler.body for handler in last.handlers)):
-            _return_last_expression(block)
+        blocks = [last.orelse or last.body, *(handler.body for handler in last.handlers)]
+    elif kind is ast.Match:
+        blocks = [case.body for case in last.cases]
+    for block in blocks:
+        _return_last_expression(block, source)
+
+
+def _stages(statement: ast.Expr, source: Source) -> bool:
+    """Staging gives no value to return."""
+    for node in () if "stage" in source.bound else source.loads.get("stage", ()):
+        while not isinstance(node, ast.stmt):
+            node = node.parent
+        if node is statement:
+            return True
+    return False
 
 
 def _calls_action(call: Any) -> bool:
@@ -107,11 +116,19 @@ def _calls_action(call: Any) -> bool:
 
 
 def _share_globals(source: Source) -> set[str]:
-    """Names that a nested function declares `global` must be global at the top level too."""
-    shared = {name for node in source.nodes[ast.Global] for name in node.names}
+    """The names that must be global, as they would be in a script, for the program to work.
+
+    These are what any function declares `global`; classes and functions, which are shown and
+    found by name; and predefined names that the program binds, as in `sum = sum(x)`.
+    """
+    nodes = source.nodes
+    shared = {name for node in nodes[ast.Global] for name in node.names}
+    shared |= PREDEFINED.intersection(source.bound)
+    for kind in (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef):
+        shared.update([node.name for node in nodes[kind] if is_top_level(node)])
     if shared:
-        shared -= {name for node in source.nodes[ast.Nonlocal] for name in node.names}
-        for node in source.nodes[ast.AnnAssign]:
+        shared -= {name for node in nodes[ast.Nonlocal] for name in node.names}
+        for node in nodes[ast.AnnAssign]:
             if getattr(node.target, "id", "") in shared and is_top_level(node):
                 node.simple = 0  # an annotated name cannot be global, unless it is in brackets
     return shared
