@@ -33,6 +33,7 @@ from .preflight import Outline
 from .probing import Canary, probe, run_trusted
 from .provider import (
     REQUIRED_CAPABILITIES,
+    Feature,
     Isolation,
     ProgramFailed,
     Provider,
@@ -66,6 +67,7 @@ __all__ = [
     "Event",
     "Exclusion",
     "Failure",
+    "Feature",
     "InvalidReply",
     "InvalidValue",
     "Isolation",

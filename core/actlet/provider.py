@@ -26,6 +26,9 @@ REQUIRED_CAPABILITIES = (
     "fresh_state",
 )
 
+Feature = Literal["full_language", "full_asyncio", "full_stdlib"]
+"""The parts of CPython that a guest may lack. Isolation and limits are never optional."""
+
 
 class SandboxReport(msgspec.Struct, frozen=True, kw_only=True):
     """What was required of a provider, what its probe observed, and why it was refused."""
@@ -38,6 +41,8 @@ class SandboxReport(msgspec.Struct, frozen=True, kw_only=True):
     """The guest's version, such as "3.12"."""
     subset: str | None = None
     """For the prompt: how the guest's language falls short of CPython, if it does."""
+    absent: tuple[Feature, ...] = ()
+    """The same, as data. The conformance suite skips what needs these, and nothing else."""
     packages: tuple[str, ...] = ()
     """Importable packages beyond the standard library."""
     problem: str | None = None

@@ -1,0 +1,63 @@
+"""What every provider must do, as pytest tests. Inherit them, and supply one fixture:
+
+    from actlet.testing.conformance import ProviderConformance
+
+    @pytest.fixture(scope="module")
+    def provider():
+        return "mine"  # an installed provider's name, or a function that makes a new provider
+
+    class TestMine(ProviderConformance):
+        pass
+
+The tests run on anyio's pytest plugin. They aim only at files, listeners and processes that they
+make, and skip only what needs a feature that the provider's report lists as `absent`.
+"""
+
+import pkgutil
+from collections.abc import AsyncIterator, Callable
+
+import pytest
+
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+)
+
+from ...provider import Provider  # noqa: E402
+from .faults import FaultTests  # noqa: E402
+from .isolation import IsolationTests  # noqa: E402
+from .language import LanguageTests  # noqa: E402
+from .preflight import PreflightTests  # noqa: E402
+from .programs import ProgramTests  # noqa: E402
+from .rig import Rig, Rigs  # noqa: E402
+from .scheduling import SchedulingTests  # noqa: E402
+from .state import StateTests  # noqa: E402
+from .values import ValueTests  # noqa: E402
+
+__all__ = ["ProviderConformance"]
+
+
+@pytest.mark.anyio
+class ProviderConformance(
+    ProgramTests,
+    LanguageTests,
+    PreflightTests,
+    ValueTests,
+    StateTests,
+    SchedulingTests,
+    IsolationTests,
+    FaultTests,
+):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def anyio_backend(cls) -> str:
+        return "asyncio"
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    async def rigs(cls, provider: str | Callable[[], Provider]) -> AsyncIterator[Rigs]:
+        async with Rigs(provider) as rigs:
+            yield rigs
+
+    @pytest.fixture
+    async def rig(self, rigs: Rigs) -> Rig:
+        return await rigs.get()
