@@ -1,0 +1,80 @@
+"""An MCP tool as an Action."""
+
+import re
+from contextvars import ContextVar
+from typing import Any
+
+from mcp import MCPError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import CallToolResult, Tool
+from pydantic import ValidationError
+
+from actlet import Action, ActionError
+
+from .config import ServerConfig
+from .connection import Connection
+from .content import OPEN_CONTRACT, value_of
+
+replies: ContextVar[dict[object, CallToolResult] | None] = ContextVar("replies", default=None)
+"""Where a gateway collects a tool's own reply, to pass it on once the dispatcher has judged it."""
+
+
+class RemoteTool:
+    """The function of one tool's Action. Creating it raises ConfigurationError for a bad schema."""
+
+    def __init__(self, tool: Tool, config: ServerConfig, connection: Connection) -> None:
+        self.tool = tool
+        self.trusted = config.trusted
+        self.withdrawn = False
+        self._connection = connection
+        hinted = config.trusted and tool.annotations and tool.annotations.read_only_hint
+        read_only = bool(hinted or tool.name in config.read_only)
+
+        async def call(**arguments: Any) -> Any:
+            reply = await self._send(arguments)
+            if (collected := replies.get()) is not None:
+                collected[self] = reply
+            return value_of(reply)
+
+        vars(call)["remote_tool"] = self
+        self.action = Action(
+            _action_name(connection.name, config.prefix, tool.name),
+            call,
+            description=tool.description or tool.title or "",
+            parameters=tool.input_schema,
+            returns=tool.output_schema or OPEN_CONTRACT,
+            side_effect_level="read" if read_only else "write",
+            replay_safe=read_only,
+            concurrency_mode="parallel" if read_only and config.parallel else "exclusive",
+            timeout=config.call_timeout,
+        )
+
+    @staticmethod
+    def behind(action: Action) -> "RemoteTool | None":
+        return getattr(action.func, "remote_tool", None)
+
+    async def _send(self, arguments: dict[str, Any]) -> CallToolResult:
+        connection = self._connection
+        for _ in range(2 if self.action.replay_safe else 1):
+            client = await connection.client()
+            if self.withdrawn:  # a restarted server may offer something else under this name
+                raise ActionError("The server has changed or removed this tool.")
+            try:
+                return await client.call_tool(self.tool.name, arguments)
+            except (ConnectionClosedError, SessionNotFoundError):
+                continue
+            except MCPError as error:
+                raise ActionError(error.message) from error
+            except ValidationError as error:
+                raise ActionError("The server's reply is not a valid tool result.") from error
+        lost = f"The connection to the MCP server {connection.name!r} was lost."
+        if not self.action.replay_safe:
+            lost += " The call was not repeated, and may or may not have taken effect."
+        raise ActionError(lost)
+
+
+def _action_name(server: str, prefix: str | None, tool: str) -> str:
+    """A name never depends on what other servers offer, so a policy or scope can rely on it."""
+    if prefix is None:
+        prefix = re.sub(r"\W+", "_", server) + "_"
+    return tool if tool.startswith(prefix) else prefix + tool

@@ -1,0 +1,297 @@
+import asyncio
+import os
+import signal
+from contextlib import asynccontextmanager
+
+import psutil
+import pytest
+from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import Response
+from support.mcp_servers import Scripted, serving, tool, until
+
+from actlet import ActionError, Catalog, Runtime, action
+from actlet_mcp import connect
+
+READ = tool("get", True)
+WRITE = tool("put", False)
+
+
+@pytest.fixture
+def server(tmp_path):
+    return Scripted(tmp_path, "s", [READ, WRITE])
+
+
+@asynccontextmanager
+async def opened(wait=60, **entries):
+    async with Runtime() as runtime:
+        async with connect({"mcpServers": entries}, runtime.catalog, wait=wait) as servers:
+            yield runtime, servers
+
+
+def names(runtime):
+    return sorted(a.name for a in runtime.catalog)
+
+
+def eligible(runtime):
+    return [a.name for a in runtime.catalog.view().eligible]
+
+
+def text(*texts, **more):
+    return {"content": [{"type": "text", "text": t} for t in texts], **more}
+
+
+async def test_every_kind_of_content_reaches_a_program(server):
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    cases = [
+        (text('{"n": 1180591620717411303424, "z": null}'), {"n": 2**70, "z": None}),
+        (text("\n[1, 2]"), [1, 2]),
+        *[(text(t), t) for t in ("hi", "1.10", "1234e56", "null", "[INFO] up", '{"a": NaN}', "")],
+        (text('{"a": 1}', "b"), [{"a": 1}, "b"]),
+        (text(), None),
+        (text("ignored", structuredContent={"a": None}), {"a": None}),
+        ({"content": [image]}, image),
+    ]
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        result = await runtime.execute(
+            "return [await actions.s_get(reply=r) for r in inputs['replies']]",
+            inputs={"replies": [reply for reply, _ in cases]},
+        )
+        assert result.value == [value for _, value in cases]
+        assert "the tool declares no result schema" in runtime.sdk()
+
+
+async def test_errors_and_broken_contracts_are_failed_calls(server):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    server.offer([tool("get", True, outputSchema=schema, inputSchema=schema)])
+    calls = [
+        {"n": 1, "reply": text("no such row", isError=True)},
+        {"n": 1, "error": "bad cursor"},
+        {"n": 1, "reply": {"content": 7}},
+        {"n": 1, "reply": text(structuredContent={"n": "x"})},
+        {"n": "x"},
+        {"n": 1, "reply": text(structuredContent={"n": 2})},
+    ]
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        result = await runtime.execute(
+            "calls = [actions.s_get(**given) for given in inputs['calls']]\n"
+            "return (await asyncio.gather(*calls, return_exceptions=True))[-1]",
+            inputs={"calls": calls},
+        )
+    assert result.value == {"n": 2}
+    statuses = [*["failed"] * 3, "invalid_result", "invalid_arguments", "ok"]
+    assert [call.status for call in result.calls] == statuses
+    assert [call.error for call in result.calls[:2]] == ["no such row", "bad cursor"]
+    assert len(server.calls) == 5
+
+
+async def test_arguments_arrive_unchanged(server):
+    given = {"self": None, "from": [None, 2**70, {"a": None}], "page-size": 1.0, "name": "é"}
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        await runtime.execute("return await actions.s_get(**inputs)", inputs=given)
+    assert server.calls == [{"name": "get", "arguments": given}]
+
+
+async def test_every_page_is_read(server):
+    server.offer([tool(f"t{n}") for n in range(6)], cursors=["", "p3"])
+    async with opened(s=server.entry()) as (runtime, _):
+        assert names(runtime) == [f"s_t{n}" for n in range(6)]
+
+
+async def test_annotations_count_only_when_trusted(server, caplog):
+    async with opened(s=server.entry()) as (runtime, servers):
+        assert eligible(runtime) == []
+        assert '"trusted": true' in servers.advice and servers.advice in caplog.text
+    async with opened(s=server.entry(trusted=True)) as (runtime, servers):
+        assert (eligible(runtime), servers.advice) == (["s_get"], None)
+        assert runtime.catalog.get("s_get").exclusive
+    async with opened(s=server.entry(readOnly=["put", "gte"], parallel=True)) as (runtime, servers):
+        assert eligible(runtime) == ["s_put"]
+        assert [a.exclusive for a in servers.actions] == [True, False]
+        assert "['gte'], but its tools are ['get', 'put']" in str(servers.problems[0])
+
+
+async def test_tools_that_the_user_switched_off_stay_off(server):
+    entries = {"a": server.entry(disabledTools=["put"]), "b": server.entry(includeTools=["put"])}
+    async with opened(**entries) as (runtime, _):
+        assert names(runtime) == ["a_get", "b_put"]
+
+
+async def test_servers_with_the_same_tools_do_not_shadow_each_other(tmp_path, server):
+    other = Scripted(tmp_path, "other", [READ, tool("my_git_log")])
+    entries = {"s": server.entry(trusted=True), "my-git": other.entry(trusted=True)}
+    async with opened(**entries) as (runtime, servers):
+        assert names(runtime) == ["my_git_get", "my_git_log", "s_get", "s_put"]
+        await runtime.execute("return await actions.my_git_get()")
+        assert (len(server.calls), len(other.calls), servers.problems) == (0, 1, [])
+
+
+async def test_a_tool_never_replaces_another_action(server):
+    mine = action(lambda: 1, name="get")
+    catalog = Catalog([mine])
+    async with connect({"mcpServers": {"s": server.entry(prefix="")}}, catalog) as servers:
+        assert catalog.get("get") is mine and "put" in catalog
+        assert '"prefix"' in servers.problems[0].message
+    assert [*catalog] == [mine]
+
+
+async def test_a_bad_tool_or_a_dead_server_costs_only_itself(tmp_path, server, caplog):
+    remote = {"type": "object", "properties": {"a": {"$ref": (tmp_path / "x.json").as_uri()}}}
+    bad = [
+        tool("remote", inputSchema=remote),
+        tool("typo", inputSchema={"type": "object", "properties": {"a": {"type": "strng"}}}),
+        tool("array", inputSchema={"type": "array"}),
+        tool("esc\x1b[2J"),
+        {"name": "bare"},
+        7,
+    ]
+    server.offer([*bad, READ])
+    entries = {
+        "s": server.entry(trusted=True),
+        "absent": {"command": str(tmp_path / "absent")},
+        "exits": server.entry(args=["-c", "pass"]),
+        "endless": Scripted(tmp_path, "endless", [], endless=True).entry(),
+    }
+    async with opened(**entries) as (runtime, servers):
+        assert (await runtime.execute("return await actions.s_get()")).ok
+        assert names(runtime) == ["s_get"]
+        problems = [str(problem) for problem in servers.problems]
+    assert len(problems) == len(bad) + 3
+    assert all(problem in caplog.text and problem.isprintable() for problem in problems)
+    for problem, cause in zip(problems[-3:], ("No such", "ended", "not end"), strict=True):
+        assert cause in problem
+
+
+async def test_a_slow_server_joins_later(server):
+    server.offer([READ], hold=True)
+    async with opened(wait=0.1, s=server.entry()) as (runtime, servers):
+        assert "not answered yet" in servers.problems[0].message
+        server.offer([READ])
+        await until(lambda: names(runtime) == ["s_get"] and not servers.problems)
+
+
+async def test_list_changes_keep_unchanged_actions(server):
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        before = runtime.catalog.get("s_get")
+        server.offer([READ, tool("new", True)])
+        await runtime.execute("return await actions.s_get(announce=True)")
+        await until(lambda: names(runtime) == ["s_get", "s_new"])
+        assert runtime.catalog.get("s_get") is before
+
+
+async def test_only_a_replay_safe_call_is_repeated_after_a_crash(server):
+    async with opened(s=server.entry(trusted=True)) as (runtime, servers):
+        get, put = runtime.catalog.get("s_get"), runtime.catalog.get("s_put")
+        assert (await runtime.execute("return await actions.s_get(die='once')")).ok
+        with pytest.raises(ActionError, match="not repeated, and may or may not"):
+            await put(die="always")
+        with pytest.raises(ActionError, match="was lost"):
+            await get(die="always")
+        assert (await put())["tool"] == "put" and servers.problems == []
+    assert [call["name"] for call in server.calls] == ["get", "get", "put", "get", "get", "put"]
+
+
+async def test_a_tool_that_became_a_write_is_not_repeated(server):
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        server.offer([tool("get", False)])
+        result = await runtime.execute("return await actions.s_get(die='once')")
+        assert "changed or removed" in result.calls[0].error and eligible(runtime) == []
+    assert len(server.calls) == 1
+
+
+async def test_a_server_that_died_while_idle_is_started_once_for_many_calls(server):
+    async with opened(s=server.entry()) as (runtime, servers):
+        put = runtime.catalog.get("s_put")
+        first = (await put())["pid"]
+        os.kill(first, signal.SIGTERM)
+        await until(lambda: servers.problems)
+        [second] = {reply["pid"] for reply in await asyncio.gather(*(put() for _ in range(8)))}
+        assert second != first
+        os.kill(second, signal.SIGTERM)
+        await until(lambda: servers.problems)
+        server.path.unlink()
+        with pytest.raises(ActionError, match="nothing was sent"):
+            await put()
+        server.offer([WRITE])
+        assert (await put())["tool"] == "put"
+
+
+async def test_a_timeout_cancels_the_call_on_the_server(server):
+    async with opened(s=server.entry(trusted=True, callTimeout=0.5)) as (runtime, _):
+        result = await runtime.execute("return await actions.s_get(sleep=60)")
+        assert result.calls[0].status == "timeout"
+        await until(lambda: {"cancelled": True} in server.calls)
+
+
+async def test_leaving_stops_the_server_and_keeps_the_exception(server, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "x")
+    with pytest.raises(KeyError):
+        async with opened(s=server.entry(env={"MINE": "1"})) as (runtime, _):
+            put = runtime.catalog.get("s_put")
+            about = await put(about=True)
+            raise KeyError
+    assert about["env"]["MINE"] == "1" and "HOST_SECRET" not in about["env"]
+    assert not psutil.pid_exists(about["pid"]) and names(runtime) == []
+    with pytest.raises(ActionError):
+        await put()
+
+
+def sdk_app(legacy=False, sse=False):
+    """The official SDK's server behind a token. `legacy` refuses the sessionless protocol."""
+    server = MCPServer("test")
+
+    @server.tool()
+    async def add(a: int, b: int) -> int:
+        return a + b
+
+    @server.tool()
+    async def grow(ctx: Context) -> None:
+        server.add_tool(lambda: 1, name="grown")
+        await (ctx.session.send_tool_list_changed() if legacy else ctx.notify_tools_changed())
+
+    inner = server.sse_app(sse_path="/mcp") if sse else server.streamable_http_app()
+
+    async def app(scope, receive, send):
+        headers, answer = dict(scope.get("headers", ())), inner
+        if scope["type"] == "http" and headers.get(b"authorization") != b"Bearer s3cret":
+            answer = Response(status_code=401)
+        elif legacy and headers.get(b"mcp-protocol-version", b"") > b"2026":
+            answer = Response(status_code=400)
+        await answer(scope, receive, send)
+
+    return app
+
+
+def http_entry(port, token="s3cret", **more):
+    url, headers = f"http://127.0.0.1:{port}/mcp?key=s3cret", {"Authorization": f"Bearer {token}"}
+    return {"url": url, "headers": headers, "readOnly": ["add"], **more}
+
+
+ADD = "return await actions.h_add(a=2, b=3)"
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+async def test_http_calls_list_changes_and_a_restart(legacy):
+    first = serving(sdk_app(legacy))
+    port = await first.__aenter__()
+    async with opened(h=http_entry(port)) as (runtime, _):
+        assert (await runtime.execute(ADD)).value == {"result": 5}
+        await runtime.catalog.get("h_grow")()
+        await until(lambda: "h_grown" in runtime.catalog)
+        await first.__aexit__(None, None, None)
+        assert (await runtime.execute(ADD)).calls[0].status == "failed"
+        async with serving(sdk_app(legacy), port):
+            assert (await runtime.execute(ADD)).value == {"result": 5}
+            await until(lambda: "h_grown" not in runtime.catalog)
+
+
+async def test_the_older_sse_transport():
+    async with serving(sdk_app(sse=True)) as port, opened(h=http_entry(port, type="sse")) as both:
+        assert (await both[0].execute(ADD)).value == {"result": 5}
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+async def test_a_wrong_token_is_named_but_not_shown(kind, caplog):
+    async with serving(sdk_app()) as port:
+        async with opened(h=http_entry(port, "s3cret2", type=kind)) as (_, servers):
+            assert 'HTTP status 401. Check its "headers"' in servers.problems[0].message
+    assert "s3cret" not in caplog.text

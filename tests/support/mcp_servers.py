@@ -1,0 +1,115 @@
+"""MCP servers for tests and benchmarks: scripted ones, and two published ones."""
+
+import asyncio
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvicorn
+
+GIT = "mcp-server-git==2026.10.19"
+GIT_SDK = "mcp==2.4.1"
+FILESYSTEM = "@modelcontextprotocol/server-filesystem@2026.8.31"
+_CACHE = Path(__file__).parents[2] / ".cache" / "mcp-servers"
+
+
+def tool(name, read_only=None, **fields):
+    hints = {} if read_only is None else {"annotations": {"readOnlyHint": read_only}}
+    return {"name": name, "inputSchema": {"type": "object"}, **hints, **fields}
+
+
+class Scripted:
+    """One scripted_mcp_server.py, and its entry for a config."""
+
+    def __init__(self, folder, name, tools, **plan):
+        self.path = folder / f"{name}.json"
+        self.offer(tools, **plan)
+
+    def offer(self, tools, **plan):
+        draft = self.path.with_suffix(".new")
+        draft.write_text(json.dumps({"tools": tools, **plan}))
+        draft.replace(self.path)
+
+    def entry(self, **options):
+        program = str(Path(__file__).with_name("scripted_mcp_server.py"))
+        return {"command": sys.executable, "args": ["-IS", program, str(self.path)], **options}
+
+    @property
+    def calls(self):
+        log = self.path.with_suffix(".calls")
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+async def until(condition, seconds=30):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+@asynccontextmanager
+async def serving(app, port=0):
+    """Serve an ASGI app on loopback, and give the port."""
+    listener = socket.create_server(("127.0.0.1", port))
+    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0.1)
+    server = uvicorn.Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        await until(lambda: server.started)
+        yield listener.getsockname()[1]
+    finally:
+        server.should_exit = True
+        await task
+
+
+def missing_programs():
+    return [name for name in ("git", "node", "npm") if not shutil.which(name)]
+
+
+def published(repository):
+    """Entries for the git and filesystem servers, installed apart from actlet on first use."""
+    pip = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable]
+    git = _install(GIT, [*pip, GIT, GIT_SDK, "--target"])
+    files = _install(FILESYSTEM, ["npm", "install", "--ignore-scripts", FILESYSTEM, "--prefix"])
+    script = files / "node_modules" / FILESYSTEM.rpartition("@")[0] / "dist" / "index.js"
+    return {
+        "git": {
+            "command": sys.executable,
+            "args": ["-S", "-m", "mcp_server_git", "--repository", str(repository)],
+            "env": {"PYTHONPATH": str(git)},
+        },
+        "fs": {"command": "node", "args": [str(script), str(repository)]},
+    }
+
+
+def make_repository(folder, commits):
+    """`commits` is a list of (author, {path: text})."""
+    folder.mkdir()
+
+    def git(*arguments):
+        env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+        subprocess.run(["git", *arguments], cwd=folder, env=env, check=True, capture_output=True)
+
+    git("init")
+    for number, (author, files) in enumerate(commits):
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        git("add", ".")
+        git("-c", f"user.name={author}", "-c", "user.email=a@example.com", "commit", f"-m{number}")
+    return folder
+
+
+def _install(pin, command):
+    home = _CACHE / f"{pin.rpartition('/')[2]}-{sys.implementation.cache_tag}"
+    if not home.exists():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+            draft = Path(scratch, "draft")
+            subprocess.run([*command, draft], check=True, stdout=sys.stderr)
+            draft.rename(home)
+    return home

@@ -1,0 +1,76 @@
+"""A stdio MCP server that writes the wire itself, so that it can say what no SDK would.
+
+Its argument is a JSON file: {"tools": [...], "cursors": [...]}. It is read for each request.
+Each call is appended to the file's neighbour `.calls`, and does what its arguments say.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+script = Path(sys.argv[1])
+lock = threading.Lock()
+
+
+def send(**message):
+    with lock:
+        sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+        sys.stdout.flush()
+
+
+def note(entry):
+    with script.with_suffix(".calls").open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def page(plan, cursor):
+    if plan.get("endless"):
+        return {"tools": [], "nextCursor": "again"}
+    cursors = [None, *plan.get("cursors", [])]
+    at = cursors.index(cursor)
+    result = {"tools": plan["tools"][at :: len(cursors)]}
+    return result | ({"nextCursor": cursors[at + 1]} if at + 1 < len(cursors) else {})
+
+
+def call(id, name, arguments):
+    note({"name": name, "arguments": arguments})
+    died = script.with_suffix(".died")
+    if arguments.get("die") == "always" or (arguments.get("die") and not died.exists()):
+        died.touch()
+        os._exit(1)
+    if arguments.get("announce"):
+        send(method="notifications/tools/list_changed")
+    if "error" in arguments:
+        return send(id=id, error={"code": -32602, "message": arguments["error"]})
+    facts = {"tool": name, "arguments": arguments, "pid": os.getpid()}
+    facts |= {"env": dict(os.environ), "argv": sys.argv[2:]} if "about" in arguments else {}
+    reply = arguments.get("reply", {"content": [{"type": "text", "text": json.dumps(facts)}]})
+    timer = threading.Timer(arguments.get("sleep", 0), send, kwargs={"id": id, "result": reply})
+    timer.daemon = True
+    timer.start()
+
+
+for line in sys.stdin:
+    request, plan = json.loads(line), json.loads(script.read_text())
+    id, method, params = request.get("id"), request.get("method"), request.get("params") or {}
+    if method == "initialize":
+        while plan.get("hold"):
+            time.sleep(0.02)
+            plan = json.loads(script.read_text())
+        result = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {"listChanged": True}},
+            "serverInfo": {"name": "scripted", "version": "1"},
+        }
+        send(id=id, result=result)
+    elif method == "tools/list":
+        send(id=id, result=page(plan, params.get("cursor")))
+    elif method == "tools/call":
+        call(id, params["name"], params.get("arguments") or {})
+    elif method == "notifications/cancelled":
+        note({"cancelled": True})
+    elif id is not None:
+        send(id=id, error={"code": -32601, "message": "Method not found"})
