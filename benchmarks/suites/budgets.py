@@ -30,14 +30,14 @@ async def main():
 asyncio.run(main())
 """
 HEAVY = {
-    "return 199,000 empty lists": "return [[] for _ in range(199_000)]",
-    "return 60,000 small objects": "return [{'a': [i]} for i in range(60_000)]",
+    "return 99,000 empty lists": "return [[] for _ in range(99_000)]",
+    "return 49,000 small objects": "return [{'a': [i]} for i in range(49_000)]",
     "return 1 MB of strings full of brackets": "return ['[\",{'] * 120_000",
-    "20 calls with 199,000 empty lists each": (
-        "x = [[]] * 199_000\nawait asyncio.gather(*[actions.take(x) for _ in range(20)])\nreturn 1"
+    "20 calls with 99,000 empty lists each": (
+        "x = [[]] * 99_000\nawait asyncio.gather(*[actions.take(x) for _ in range(20)])\nreturn 1"
     ),
-    "20 calls with 199,000 wrong items each": (
-        "x = [1] * 199_000\n"
+    "20 calls with 99,000 wrong items each": (
+        "x = [1] * 99_000\n"
         "await asyncio.gather(*[actions.take(x) for _ in range(20)], return_exceptions=True)\n"
         "return 1"
     ),
@@ -45,7 +45,7 @@ HEAVY = {
         "calls = [actions[f'othr_{i}']() for i in range(1000)]\n"
         "return len(await asyncio.gather(*calls, return_exceptions=True))"
     ),
-    "store 30 MB in the buffer": "for i in range(100): buffer[str(i)] = [[]] * 100_000",
+    "store 30 MB in the buffer": "for i in range(100): buffer[str(i)] = [[]] * 99_000",
     "print 60,000 lines": "for _ in range(60_000): print()",
     "a 64 KB program": "".join(f"await actions.get_customer(id={i})\n" for i in range(990))
     + "x = [1, 2]\n" * 2700
@@ -66,7 +66,7 @@ async def main(arguments: list[str]) -> None:
 async def start_up() -> None:
     def python(code: str) -> tuple[float, bytes]:
         started = time.perf_counter()
-        output = subprocess.check_output([sys.executable, "-c", code])
+        output = subprocess.check_output([sys.executable, "-E", "-c", code])
         return time.perf_counter() - started, output
 
     pairs = [(python("pass")[0], float(python(FIRST_RESULT)[1])) for _ in range(15)]

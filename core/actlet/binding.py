@@ -6,9 +6,11 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import msgspec
+
 from .contract import Contract
 from .errors import InvalidValue
-from .jsonvalue import clip
+from .jsonvalue import Json, clip, decode_bulk
 
 
 def is_python_name(name: str) -> bool:
@@ -56,6 +58,12 @@ class Binder:
             if name in bound:
                 raise InvalidValue(f"{name!r} is given twice")
             bound[name] = value
+        return bound
+
+    def bind_json(self, args: Json | None, kwargs: Json) -> bytes:
+        """`bind`, from JSON to JSON."""
+        both = b"".join((b"[", args or b"[]", b",", kwargs, b"]"))
+        bound: bytes = decode_bulk(both, lambda parts: msgspec.json.encode(self.bind(*parts)))
         return bound
 
     def check_names(self, given: Collection[str], *, complete: bool = True) -> None:

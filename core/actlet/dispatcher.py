@@ -18,7 +18,7 @@ from .capacity import current_call, enclosing_calls
 from .catalog import Lease
 from .errors import ActionError, InvalidValue
 from .events import CallSettled, CallStarted, logger
-from .jsonvalue import Json, clip, decode, encode
+from .jsonvalue import Json, clip, decode_bulk, encode
 from .records import CallRecord, CallStatus
 from .resolution import resolve
 from .retries import with_retries
@@ -75,8 +75,7 @@ class Dispatcher:
             action = resolve(self._lease.view, self._host.renderer, name, self._caller)
             record.action, record.side_effect_level = action.name, action.side_effect_level
             if positional or (action.binder.needs_binding and self._caller == "program"):
-                bound = action.binder.bind(decode(positional or b"[]"), decode(arguments))
-                record.arguments_json = msgspec.Raw(msgspec.json.encode(bound))
+                record.arguments_json = msgspec.Raw(action.binder.bind_json(positional, arguments))
             call.action, call.exclusive = action, action.exclusive
         except Refusal as refusal:
             call.refusal = refusal
@@ -152,7 +151,7 @@ class Dispatcher:
         """The checks that need no waiting. Returns the arguments as the function takes them."""
         self._check_lease(action)
         try:
-            arguments = action.binder.load(decode(call.record.arguments_json))
+            arguments: dict[str, Any] = decode_bulk(call.record.arguments_json, action.binder.load)
         except (InvalidValue, msgspec.DecodeError) as error:
             raise Refusal("invalid_arguments", str(error)) from None
         for name in action.depends_on:

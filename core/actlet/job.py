@@ -14,7 +14,7 @@ from .calls import Call, Refusal
 from .catalog import View
 from .dispatcher import Dispatcher
 from .errors import InvalidValue
-from .jsonvalue import Json, check_size, decode
+from .jsonvalue import Json, check_size, decode_bulk
 from .preflight import Outline, review
 from .provider import ProgramFailed
 from .records import CallRecord, StagedCall
@@ -94,11 +94,11 @@ class Job:
         self._check_call(name, keywords, positional)
         try:
             action = resolve_staged(self._view, name)
-            arguments = action.binder.bind(decode(positional or b"[]"), decode(keywords))
-            action.binder.load(decode(msgspec.json.encode(arguments)))
+            arguments = action.binder.bind_json(positional, keywords)
+            decode_bulk(arguments, action.binder.load)
         except (Refusal, InvalidValue, msgspec.DecodeError) as error:
             raise ProgramFailed("action", f"Staging {name!r} failed: {error}", line) from None
-        self.staged.append(StagedCall(action.name, arguments))
+        self.staged.append(StagedCall(action.name, decode_bulk(arguments)))
 
     def log(self, text: bytes) -> None:
         """Add printed UTF-8. What passes the limit is dropped, and the cut is marked."""
@@ -123,7 +123,7 @@ class Job:
         """Decode a value that the program returned or stored."""
         self._check(value, what, "max_return_bytes")
         try:
-            return decode(value)
+            return decode_bulk(value)
         except (ValueError, RecursionError):
             raise ProgramFailed("protocol", f"{what} is not valid JSON.") from None
 
@@ -152,6 +152,8 @@ class Job:
         try:
             # The evidence embeds these bytes, so they must be JSON even if the call never starts.
             str(_as_json(keywords), "utf-8")
+            if positional:
+                _as_json(positional)
         except (ValueError, RecursionError):
             raise ProgramFailed("protocol", "A call's arguments are not valid JSON.") from None
         if bytes(memoryview(keywords)[:1]) != b"{" or (

@@ -4,10 +4,11 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import gc
 import math
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
@@ -62,6 +63,22 @@ def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
         return msgspec.json.encode(plain), plain
     except (TypeError, ValueError) as error:
         raise InvalidValue(f"$ cannot be written as JSON ({type(error).__name__}).") from error
+
+
+def decode_bulk(data: Json, then: Callable[[Any], Any] | None = None) -> Any:
+    """`decode`, and `then` on the result, for what a worker chose and may have made large.
+
+    Making 100,000 containers sets off full garbage collections, which hold the event loop many
+    times longer than the decoding does. So the collector waits until they are all made.
+    """
+    pause = len(data) > 16_384 and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        return then(decode(data)) if then else decode(data)
+    finally:
+        if pause:
+            gc.enable()
 
 
 def canonical(value: object) -> bytes:

@@ -32,7 +32,7 @@ class Limits:
     max_depth: int = 100
     """Nesting of any one value that a worker sends."""
     max_elements: int = 200_000
-    """Array items and object members in any one value that a worker sends."""
+    """Items and members in any one value that a worker sends. An empty container counts twice."""
     max_transfer_bytes: int = 256 * MIB
     """All that crosses the sandbox wall for one program, both ways."""
     max_buffer_bytes: int = 64 * MIB

@@ -42,7 +42,7 @@ class LocalProvider(WorkerPool):
                 modules=stdlib_modules(),
                 extensions=stdlib_extensions(),
             )
-            with anyio.fail_after(_START_SECONDS):
+            async with asyncio.timeout(_START_SECONDS):
                 await server.control.start(bundle.pack(config, same_python=True))
         except BaseException:
             with anyio.CancelScope(shield=True):
