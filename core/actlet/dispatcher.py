@@ -194,7 +194,7 @@ class Dispatcher:
         self._active += 1
         if self._active > self.peak_active:
             self.peak_active = self._active
-        current_call.set(call)
+        token = current_call.set(call)
         if session.emit.listeners:
             session.emit(CallStarted, record)
         try:
@@ -211,6 +211,7 @@ class Dispatcher:
             return await value if inspect.isawaitable(value) and not call.settled else value
         finally:
             self._active -= 1
+            current_call.reset(token)
 
     def _timeout(self, action: Action) -> float:
         return action.timeout or self._patience

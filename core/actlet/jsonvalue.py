@@ -8,6 +8,7 @@ import gc
 import math
 import re
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from pathlib import PurePath
@@ -25,6 +26,9 @@ Json = bytes | msgspec.Raw
 NULL = msgspec.Raw(b"null")
 decode = msgspec.json.Decoder().decode
 
+TEXT_KEYS = (str, uuid.UUID, datetime.date, decimal.Decimal)
+"""Types whose JSON form is a string, so that they can be keys."""
+
 _BINARY = (bytes, bytearray, memoryview)
 _SCALARS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath)
 _PLAIN_ONLY = (
@@ -32,7 +36,7 @@ _PLAIN_ONLY = (
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
-_MAX_DEPTH = 250
+_MAX_DEPTH = 200
 _MAX_INT = 10**4300  # CPython refuses to print or parse more digits
 # In MessagePack every NaN and infinity starts like this. Other bytes rarely do.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
@@ -44,20 +48,20 @@ def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
     """Return `value` as JSON, and as the Python value, nearly plain, that it was written from.
 
     The fast encoders change some values silently, so anything that they find suspect goes to
-    `_check`, which alone decides. `lossy` lets sets, bytes and non-string keys take a JSON form.
+    `_checked`, which alone decides. `lossy` lets sets, bytes and non-string keys take a JSON form.
     """
     try:
         try:
             plain, data = value, orjson.dumps(value, option=_PLAIN_ONLY)
         except TypeError:
-            orjson.dumps(value, default=_refuse_sets)
+            orjson.dumps(value, default=_screen, option=orjson.OPT_PASSTHROUGH_SUBCLASS)
             plain = msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_json_form)
             data = orjson.dumps(plain)
         if b"null" not in data or not _NOT_FINITE.search(_pack(value)):
             return bytes(memoryview(data)), plain  # a copy: orjson's own takes 4 KiB at least
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass
-    _check(value, [], lossy)
+    value = _checked(value, [], lossy)
     try:
         plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_json_form)
         return msgspec.json.encode(plain), plain
@@ -122,9 +126,13 @@ def clip(text: str, size: int) -> str:
     return data[: max(size - 5, 0)].decode(errors="ignore") + "[...]"[:size]
 
 
-def _refuse_sets(value: object) -> None:
-    if isinstance(value, set | frozenset):
+def _screen(value: Any) -> Any:
+    """msgspec would make a list of a set, and forget how an OrderedDict was reordered."""
+    if isinstance(value, (set, frozenset, OrderedDict)):
         raise TypeError
+    if isinstance(value, (dict, list, tuple)):
+        return dict(value) if isinstance(value, dict) else list(value)
+    return None
 
 
 def _json_form(value: Any, mode: str = "json") -> Any:
@@ -145,15 +153,19 @@ def _json_form(value: Any, mode: str = "json") -> Any:
 _pack = msgspec.msgpack.Encoder(enc_hook=lambda value: _json_form(value, "python")).encode
 
 
-def _check(value: Any, path: list[object], lossy: bool, in_model: bool = False) -> None:
+def _checked(value: Any, path: list[object], lossy: bool, in_model: bool = False) -> Any:
+    """`value`, with its mappings as plain dicts. Raises InvalidValue."""
+
     def refuse(problem: str) -> InvalidValue:
         return InvalidValue(f"{path_text(path)} {problem}.")
 
-    members: Iterable[tuple[object, object]] = ()
+    def each(members: Iterable[tuple[object, object]]) -> dict[object, Any]:
+        return {key: _checked(item, [*path, key], lossy, in_model) for key, item in members}
+
     if len(path) > _MAX_DEPTH:
         raise refuse(f"contains itself or is nested deeper than {_MAX_DEPTH} levels")
     if isinstance(value, enum.Enum):
-        _check(value.value, path, lossy)
+        _checked(value.value, path, lossy)
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise refuse(f"is {value}, which JSON cannot hold; use None or a string")
@@ -165,19 +177,21 @@ def _check(value: Any, path: list[object], lossy: bool, in_model: bool = False) 
             raise refuse("holds a lone surrogate, which is not valid text")
     elif isinstance(value, Mapping):
         for key in value:
+            if isinstance(key, enum.Enum):
+                key = key.value
             if isinstance(key, str):
-                _check(key, path, lossy)
-            elif not lossy:
+                _checked(key, path, lossy)
+            elif not (lossy or isinstance(key, TEXT_KEYS)):
                 raise refuse(f"has a key of type {type(key).__name__}; JSON keys are strings")
-        members = value.items()
+        return each(value.items())
     elif isinstance(value, list | tuple) or (lossy and isinstance(value, set | frozenset)):
-        members = enumerate(value)
+        return [*each(enumerate(value)).values()]
     elif hasattr(value, "__pydantic_serializer__"):
-        _check(_json_form(value, "python"), path, lossy=True, in_model=True)
+        _checked(_json_form(value, "python"), path, lossy=True, in_model=True)
     elif isinstance(value, msgspec.Struct):
-        members = msgspec.structs.asdict(value).items()
+        each(msgspec.structs.asdict(value).items())
     elif dataclasses.is_dataclass(value):
-        members = ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value))
+        each((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     elif not (
         value is None
         or value is msgspec.UNSET
@@ -185,7 +199,4 @@ def _check(value: Any, path: list[object], lossy: bool, in_model: bool = False) 
         or isinstance(value, _SCALARS + _BINARY if lossy else _SCALARS)
     ):
         raise refuse(f"is of type {type(value).__name__}, which JSON cannot hold")
-    for key, member in members:
-        path.append(key)
-        _check(member, path, lossy, in_model)
-        path.pop()
+    return value

@@ -100,10 +100,10 @@ class Scheduler(Generic[T]):
     def _add_lane(self) -> None:
         if self._may_start():
             self._lane_coming = True
-            lane = self._loop.create_task(self._drive(), context=self._context.copy())
-            self._lanes.add(lane)
+            context = self._context.copy()
+            self._lanes.add(self._loop.create_task(self._drive(context), context=context))
 
-    async def _drive(self) -> None:
+    async def _drive(self, context: contextvars.Context) -> None:
         lane = asyncio.current_task(self._loop)
         assert lane is not None
         self._lane_coming = False
@@ -120,7 +120,8 @@ class Scheduler(Generic[T]):
                 finally:
                     ticket.lane = None
                     self.running.remove(ticket)
-                if lane.cancelling() or monotonic() > until:
+                # Neither a cancellation nor a context variable may carry over to the next ticket.
+                if lane.cancelling() or context != self._context or monotonic() > until:
                     break
         finally:
             self._lanes.discard(lane)

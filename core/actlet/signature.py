@@ -13,7 +13,7 @@ import msgspec
 from .contract import Contract
 from .errors import ConfigurationError, InvalidValue
 from .jsonvalue import decode, encode
-from .typeschema import Schema, describe
+from .typeschema import Schema, describe_beside
 
 MISSING: Any = inspect.Parameter.empty
 
@@ -146,12 +146,9 @@ def _describe_parameter(
     name: str, annotation: Any, definitions: Schema
 ) -> tuple[Schema, Callable[[Any], Any]]:
     try:
-        schema, convert = describe(annotation, "validation")
-        if any(definitions.get(key, new) != new for key, new in schema.get("$defs", {}).items()):
-            schema, convert = describe(annotation, "validation", f"{name}_")
+        schema, convert = describe_beside(definitions, annotation, "validation", f"{name}_")
     except (TypeError, NameError) as error:
         raise ConfigurationError(f"parameter {name!r}: {error}") from error
-    definitions.update(schema.pop("$defs", {}))
     if get_origin(annotation) is Annotated:
         for note in get_args(annotation)[1:]:
             if isinstance(note, str):

@@ -1,23 +1,24 @@
 """Turn a Python type into a JSON Schema, and JSON back into that type."""
 
 import dataclasses
-import datetime
-import decimal
 import enum
+import types
 import typing
-import uuid
 from collections import abc
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
+from msgspec import inspect as kinds
+
+from .jsonvalue import TEXT_KEYS
 
 Schema = dict[str, Any]
 Mode = Literal["validation", "serialization"]
 
 _PYDANTIC_MODULES = ("pydantic", "annotated_types")
-_TEXT_KEYS = (str, uuid.UUID, datetime.date, decimal.Decimal)
+_EXAMPLES = {kinds.DateTimeType: "2030-01-31T09:30:00", kinds.TimeType: "09:30:00"}
 
 
 def describe(annotation: Any, mode: Mode, prefix: str = "") -> tuple[Schema, Callable[[Any], Any]]:
@@ -30,9 +31,12 @@ def describe(annotation: Any, mode: Mode, prefix: str = "") -> tuple[Schema, Cal
         if any(map(_is_pydantic, _parts(annotation))):
             raise TypeError  # msgspec would ignore pydantic's constraints
         schema = msgspec.json.schema(annotation, ref_template=template.format("{name}"))
+        _show_times(kinds.type_info(annotation), schema, schema.get("$defs", {}), set())
         # Lax, so that 2.0 is an int as JSON Schema says. The schema has refused "2" by then.
         convert: Callable[[Any], Any] = partial(msgspec.convert, type=annotation, strict=False)
     except TypeError:
+        if mode == "serialization" and get_origin(annotation) in (typing.Union, types.UnionType):
+            return _describe_either(get_args(annotation)), lambda value: value
         schema, convert = _describe_with_pydantic(annotation, mode, template.format("{model}"))
     if "$defs" in schema:
         schema["$defs"] = {prefix + name: value for name, value in schema["$defs"].items()}
@@ -41,6 +45,17 @@ def describe(annotation: Any, mode: Mode, prefix: str = "") -> tuple[Schema, Cal
         for part in (schema, *schema.get("$defs", {}).values()):
             if "properties" in part:
                 part.setdefault("additionalProperties", False)
+    return schema, convert
+
+
+def describe_beside(
+    definitions: Schema, annotation: Any, mode: Mode, prefix: str
+) -> tuple[Schema, Callable[[Any], Any]]:
+    """`describe`, moving `$defs` into `definitions`. `prefix` is used only if a name clashes."""
+    schema, convert = describe(annotation, mode)
+    if any(definitions.get(key, new) != new for key, new in schema.get("$defs", {}).items()):
+        schema, convert = describe(annotation, mode, prefix)
+    definitions.update(schema.pop("$defs", {}))
     return schema, convert
 
 
@@ -65,7 +80,40 @@ def _is_text(key: Any) -> bool:
         return all(isinstance(arg, str) or _is_text(arg) for arg in get_args(key))
     if isinstance(key, enum.EnumType):
         return all(isinstance(member.value, str) for member in key)  # type: ignore[var-annotated]
-    return key is Any or (isinstance(key, type) and issubclass(key, _TEXT_KEYS))
+    return key is Any or (isinstance(key, type) and issubclass(key, TEXT_KEYS))
+
+
+def _describe_either(options: tuple[Any, ...]) -> Schema:
+    """msgspec refuses a union that it could not decode, but a result is only encoded."""
+    schemas, definitions = [], Schema()
+    for number, option in enumerate(options):
+        schemas.append(describe_beside(definitions, option, "serialization", f"{number}_")[0])
+    return {"anyOf": schemas} | ({"$defs": definitions} if definitions else {})
+
+
+def _show_times(kind: Any, schema: Any, definitions: Schema, seen: set[str]) -> None:
+    """msgspec calls a time that may be naive a plain string, since no format allows one."""
+    parts: list[tuple[Any, Any]] = []
+    if isinstance(kind, kinds.Metadata):
+        parts = [(kind.type, schema)]
+    elif isinstance(kind, kinds.UnionType):
+        parts = [(option, member) for option in kind.types for member in schema.get("anyOf", ())]
+    elif isinstance(kind, kinds.CollectionType):
+        parts = [(kind.item_type, schema.get("items"))]
+    elif isinstance(kind, kinds.DictType):
+        parts = [(kind.value_type, schema.get("additionalProperties"))]
+    elif type(kind) in _EXAMPLES and schema.get("type") == "string" and "format" not in schema:
+        schema.setdefault("examples", [_EXAMPLES[type(kind)]])
+    elif hasattr(kind, "fields"):
+        name = schema.get("$ref", "").rpartition("/")[2]
+        definition = definitions.get(name, {})
+        if name not in seen and definition.get("title", "").startswith(kind.cls.__name__):
+            seen.add(name)
+            members = definition.get("properties", {})
+            parts = [(field.type, members.get(field.encode_name)) for field in kind.fields]
+    for inner, part in parts:
+        if isinstance(part, dict):
+            _show_times(inner, part, definitions, seen)
 
 
 def _describe_with_pydantic(

@@ -82,5 +82,5 @@ class Seal:
         """In a new worker. There is no way back."""
         die_with_parent()
         if os.getppid() != self._server:
-            raise OSError("the fork server has gone")
+            os._exit(1)  # it died before the line above
         _control("seccomp", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, self._address)

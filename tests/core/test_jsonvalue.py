@@ -1,0 +1,159 @@
+import collections
+import dataclasses
+import datetime
+import enum
+import json
+import re
+import types
+import uuid
+from decimal import Decimal
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actlet import InvalidValue, Limits, clip
+from actlet.contract import Contract
+from actlet.jsonvalue import check_size, encode
+
+NAN = float("nan")
+DAY = datetime.date(2027, 1, 2)
+tricky_text = st.text('[]{},"\\a\n', max_size=6)
+values = st.recursive(
+    st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | tricky_text,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(tricky_text, inner, max_size=4),
+)
+
+
+@dataclasses.dataclass
+class Data:
+    x: Any
+
+
+class Struct(msgspec.Struct):
+    x: Any
+
+
+class Model(pydantic.BaseModel):
+    x: Any
+
+
+class Floats(pydantic.BaseModel):
+    x: float
+
+
+class Text(str):
+    pass
+
+
+class Level(enum.Enum):
+    HIGH = 3
+    BAD = NAN
+
+
+def reordered():
+    ordered = collections.OrderedDict(a=1, b=2)
+    ordered.move_to_end("a")
+    return ordered
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (2**70, "1180591620717411303424"),
+        ([None, 2**70, DAY], '[null,1180591620717411303424,"2027-01-02"]'),
+        ((1, Text("a")), '[1,"a"]'),
+        (collections.namedtuple("P", "x y")(1, 2), "[1,2]"),
+        (collections.Counter("aab"), '{"a":2,"b":1}'),
+        (reordered(), '{"b":2,"a":1}'),
+        (types.MappingProxyType({"a": None}), '{"a":null}'),
+        (Data(Decimal("1.10")), '{"x":"1.10"}'),
+        (Struct(Model(x=Level.HIGH)), '{"x":{"x":3}}'),
+        ({DAY: 1}, '{"2027-01-02":1}'),
+        (PurePosixPath("/a"), '"/a"'),
+        ({"total_tokens": 1, "password": "p"}, '{"total_tokens":1,"password":"p"}'),
+        ([None, 0xCB7FF8], "[null,13336568]"),
+    ],
+)
+def test_values_take_their_json_form(value, text):
+    assert encode(value)[0].decode() == text
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: {"x": x}, Data, Struct, lambda x: Model(x=x), lambda x: {"d": DAY, "x": x}]
+)
+@pytest.mark.parametrize("bad", [NAN, float("-inf"), Level.BAD, "\udce9", 10**5000], ids=range(5))
+def test_what_json_cannot_hold_is_refused_with_its_path(wrap, bad):
+    with pytest.raises(InvalidValue, match=re.escape("$[1].x ")):
+        encode([0, wrap(bad)])
+
+
+@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, Data, lambda x: {"d": DAY, "x": x}])
+@pytest.mark.parametrize("bad", [{1}, b"x", {1: 2}, object()])
+def test_what_json_would_change_is_refused_with_its_path(wrap, bad):
+    with pytest.raises(InvalidValue, match=re.escape("$.x ")):
+        encode(wrap(bad))
+
+
+def test_a_typed_nan_and_a_cycle_are_refused():
+    with pytest.raises(InvalidValue, match="is nan"):
+        encode(Floats(x=NAN))
+    cycle = []
+    cycle.append(cycle)
+    with pytest.raises(InvalidValue, match="contains itself"):
+        encode(cycle)
+
+
+def test_a_declared_lossy_type_takes_its_documented_form():
+    assert encode({1: {2}, 3: b"x"}, lossy=True)[0] == b'{"1":[2],"3":"eA=="}'
+
+
+@pytest.mark.parametrize("value", [uuid.UUID(int=1), Level.HIGH, (1,)])
+@pytest.mark.parametrize("kind", ["null", "string", "integer", "array"])
+def test_a_result_is_judged_by_its_json(value, kind):
+    data, plain = encode([value])
+    contract = Contract.of({"items": {"type": kind}}, incoming=False)
+    if contract.validator.is_valid(json.loads(data)):
+        contract.check_encoded(data, plain)
+    else:
+        with pytest.raises(InvalidValue):
+            contract.check_encoded(data, plain)
+
+
+def members(value):
+    return [*value.values()] if isinstance(value, dict) else value
+
+
+def depth(value):
+    return 1 + max(map(depth, members(value)), default=0) if isinstance(value, list | dict) else 0
+
+
+def elements(value):
+    if not isinstance(value, list | dict):
+        return 0
+    return max(len(value), 1) + sum(map(elements, members(value)))
+
+
+@given(values, st.integers(1, 4), st.integers(1, 12), st.sampled_from([None, 1]))
+def test_depth_and_elements_are_counted_exactly(value, max_depth, max_elements, indent):
+    limits = Limits(max_depth=max_depth, max_elements=max_elements)
+    data = json.dumps(value, indent=indent).encode()
+    if depth(value) > max_depth or elements(value) > max_elements:
+        with pytest.raises(InvalidValue):
+            check_size(data, "It", "max_return_bytes", limits)
+    else:
+        check_size(data, "It", "max_return_bytes", limits)
+
+
+@given(values)
+def test_plain_values_are_unchanged(value):
+    assert repr(json.loads(encode(value)[0])) == repr(value)
+
+
+@given(st.text(st.characters()), st.integers(0, 30))
+def test_clip_gives_valid_text_within_its_size(text, size):
+    assert len(clip(text, size).encode()) <= size

@@ -1,0 +1,136 @@
+"""Whatever a worker sends, the host ends with a value or a clear failure."""
+
+import asyncio
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from actlet import (
+    REQUIRED_CAPABILITIES,
+    Limits,
+    ProgramFailed,
+    Runtime,
+    SandboxReport,
+    action,
+)
+from actlet_worker.exchange import Exchange, WorkerLost
+from actlet_worker.frames import FrameReader
+from actlet_worker.guest import wire
+from actlet_worker.supplies import Supplies
+from support import READ
+
+pieces = [b"add", b"{}", b"[]", b'{"a":1,"b":2}', b"[1,2]", b'{"a":1e999}', b'{"a":"\xff"}', b"1",
+          b'"k"', b"[" * 5000, b'["exception","x",1]', b"\xff", b"", b"json", b"NaN", b'"\\ud800"',
+          b'[[[1,"add","actions",[[],[{}]],{"a":[1e999]},true,false,""]],[]]']  # fmt: skip
+payloads = st.lists(st.sampled_from(pieces) | st.binary(max_size=8), max_size=3).map(b"\0".join)
+calls = st.tuples(st.sampled_from([b"add", b"x"]), *[st.sampled_from(pieces)] * 2).map(b"\0".join)
+frames = st.builds(wire.frame, st.integers(15, 25), st.integers(0, 2), payloads) | st.builds(
+    wire.frame, st.sampled_from([wire.CALL, wire.STAGE]), st.just(1), calls
+)
+OUTLINE = wire.frame(wire.OUTLINE, 0, b"[[],[]]")
+
+
+@action(stageable=True, **READ)
+async def add(a: int, b: int) -> int:
+    return a + b
+
+
+class Replay:
+    """A provider whose worker is a list of byte strings."""
+
+    name = "replay"
+    chunks = ()
+
+    async def start(self, limits):
+        return SandboxReport(
+            provider=self.name, observed=dict.fromkeys(REQUIRED_CAPABILITIES, True)
+        )
+
+    async def run(self, job):
+        exchange = Exchange(job, self, Supplies(modules=False))
+        exchange.start()
+        for chunk in (*self.chunks, b""):
+            self.on_data(chunk)
+            await asyncio.sleep(0)
+        try:
+            return await exchange.outcome
+        except WorkerLost:
+            raise ProgramFailed("crash", "lost") from None
+
+    def listen(self, on_data):
+        self.on_data = on_data
+
+    def send(self, data):
+        pass
+
+    async def close(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+async def replay():
+    provider = Replay()
+    async with Runtime([add], provider=provider) as runtime:
+
+        async def play(*chunks):
+            provider.chunks = chunks
+            result = await runtime.execute("return 1")
+            msgspec.json.decode(msgspec.json.encode(result), type=msgspec.Raw)  # it can be stored
+            assert all(call.status != "pending" for call in result.calls)
+            assert runtime.feedback(result)
+            return result
+
+        yield play
+
+
+@settings(max_examples=600)
+@given(st.booleans(), st.lists(frames, max_size=4))
+async def test_any_frames(replay, outlined, sent):
+    result = await replay(*[OUTLINE] * outlined, *sent)
+    assert result.ok or result.error.message
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [wire.frame(wire.CALL, 1, b'add\0\0{"a":1,"b":2}')],
+        [OUTLINE, OUTLINE],
+        [OUTLINE, wire.frame(wire.CANCEL, 1, b"")],
+        [OUTLINE, wire.frame(wire.LOG, 0, b"")],
+        [OUTLINE, wire.frame(wire.UNSEALED, 0, b"seccomp: no")],
+        [OUTLINE, wire.frame(wire.DONE, 0, b"NaN")],
+        [OUTLINE, wire.frame(wire.CALL, 1, b"add\0[1],[2]\0{}")],
+    ],
+)
+async def test_frames_out_of_place_end_the_program(replay, sent):
+    assert (await replay(*sent)).error.kind == "protocol"
+
+
+def test_a_huge_frame_is_refused_by_its_header():
+    for kind in range(256):
+        reader = FrameReader(Limits())
+        reader.feed(wire.HEADER.pack(2**31, kind, 0))
+        with pytest.raises(ProgramFailed):
+            reader.next()
+
+
+@given(st.lists(st.binary(max_size=300), max_size=5), st.integers(1, 40))
+def test_frames_do_not_depend_on_how_bytes_arrive(sent, step):
+    data = b"".join(wire.frame(wire.LOG, n, payload) for n, payload in enumerate(sent))
+    reader, got = FrameReader(Limits()), []
+    for at in range(0, len(data), step):
+        reader.feed(data[at : at + step])
+        got += iter(reader.next, None)
+    assert got == [(wire.LOG, n, payload) for n, payload in enumerate(sent)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(wire.MODULE, name) for name in ("pytest", "site-packages", "json/../os", "json..os", "test",
+                                      "json.__pycache__", "os.py", "/etc/passwd", "")]
+    + [(wire.ZONE, key) for key in ("../zones", "/etc/localtime", "Europe", "Europe/../UTC")],
+)  # fmt: skip
+async def test_only_listed_names_are_supplied(kind, name):
+    assert await Supplies(modules=True).get(kind, name) == (wire.ABSENT, b"")
