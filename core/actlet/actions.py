@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from .binding import Binder
-from .contract import Contract
+from .contract import Contract, is_open
 from .errors import ConfigurationError
 from .jsonvalue import canonical
 from .signature import MISSING, Signature
@@ -114,6 +114,11 @@ class Action:
     def returns(self) -> dict[str, Any] | None:
         """The JSON Schema of the result, or None if none was declared."""
         return self.result.schema if self.result else None
+
+    @cached_property
+    def result_is_open(self) -> bool:
+        """Whether the return contract leaves keys or types of the result unsaid."""
+        return self.result is not None and is_open(self.result.schema)
 
     @property
     def python_names(self) -> dict[str, str]:

@@ -110,6 +110,21 @@ class Contract:
             raise InvalidValue(clip(str(error), 400)) from error
 
 
+def is_open(schema: Any) -> bool:
+    """Whether a contract leaves keys or types of its value unsaid."""
+    if not isinstance(schema, dict):
+        return schema is not False
+    parts = [p for k in ("properties", "$defs", "definitions") for p in schema.get(k, {}).values()]
+    parts += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    kind = schema.get("type", "")
+    if "array" in kind and "prefixItems" not in schema:
+        parts.append(schema.get("items", True))
+    if "object" in kind and not schema.get("properties"):
+        parts.append(schema.get("additionalProperties", True))
+    said = kind or parts or schema.keys() & {"$ref", "enum", "const"}
+    return not said or any(map(is_open, parts))
+
+
 def explain(error: ValidationError) -> str:
     message = error.message
     if len(message) > 400:  # it opens with the value and ends with the rule

@@ -98,23 +98,8 @@ def _tally(calls: list[CallRecord]) -> list[str]:
 
 def _open_shapes(calls: list[CallRecord], view: View) -> dict[str, str]:
     latest = {call.action: call for call in calls if call.ok and call.action in view.actions}
-    names = [name for name in latest if _is_open(view.actions[name].returns)]
+    names = [name for name in latest if view.actions[name].result_is_open]
     return {name: shape(latest[name].result_json) for name in names[-4:]}
-
-
-def _is_open(schema: Any) -> bool:
-    """Whether a contract leaves keys or types of its value unsaid."""
-    if not isinstance(schema, dict):
-        return schema is not False
-    parts = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    parts += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
-    kind = schema.get("type", "")
-    if "array" in kind and "prefixItems" not in schema:
-        parts.append(schema.get("items", True))
-    if "object" in kind and "properties" not in schema:
-        parts.append(schema.get("additionalProperties", True))
-    said = kind or parts or schema.keys() & {"$ref", "enum", "const"}
-    return not said or any(map(_is_open, parts))
 
 
 def _size(value: Any) -> int:

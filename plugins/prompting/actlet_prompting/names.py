@@ -52,5 +52,5 @@ def action_tool(action: Action, names: ToolNames) -> Tool:
     if name != action.name:
         description = f"The Action {action.name!r}. {description}".rstrip()
     # Arguments are always an object, and servers refuse a schema that does not say so.
-    schema = {"properties": {}} | action.parameters | {"type": "object"}
+    schema = {"properties": {}, **action.parameters, "type": "object"}
     return Tool(name, description, schema)

@@ -14,7 +14,7 @@ independent calls with `asyncio.gather`.
 - A failed call raises `ActionError` (.status, .message); catch it where you can go on.
 - You see only what it prints and returns, up to {shown}. End with `return` of a small JSON value \
 (string keys; no set, Decimal or date).
-- Where a result is marked open, do not guess its keys: look at a sample first.
+- Never guess the keys of an open result: if they are not described, look at a sample first.
 - {memory}
 - No files or network. {library}
 - Limits: {seconds:g} s, {calls:,} calls ({parallel} at once), {bytes} of memory."""

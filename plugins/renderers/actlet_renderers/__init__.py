@@ -1,18 +1,15 @@
-"""Renderers."""
+"""The renderers `v3` and `compact`. Both write Python, and keep every description as text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from actlet import Action, Renderer, canonical, hookimpl
+from actlet import Renderer, hookimpl
 
+from .compact import Compact
+from .v3 import V3
 
-class V3:
-    version = "v3"
-
-    def render(self, actions: Sequence[Action]) -> str:
-        contracts = {a.name: [a.description, a.parameters, a.returns] for a in actions}
-        return canonical(contracts).decode()
+__all__ = ["V3", "Compact"]
 
 
 @hookimpl
 def actlet_renderers() -> Mapping[str, Renderer]:
-    return {"v3": V3()}
+    return {"v3": V3(), "compact": Compact()}
