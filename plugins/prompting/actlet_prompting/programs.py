@@ -9,19 +9,18 @@ _RULES = """\
 A program is the body of an async Python{version} function. Do the whole job in one: fetch, page, \
 join, compute.
 - Call Actions as `await actions.name(arg=...)` or `await actions["odd-name"](...)`. Overlap \
-independent calls with `asyncio.gather`.
+calls with `asyncio.gather`.
 - Arguments and results are plain JSON values: use `row["key"]`; dates and decimals are strings.
-- A failed call raises `ActionError` (.status, .message); catch it where you can go on.
+- A failed call raises `ActionError` (.status, .message).
 - You see only what it prints and returns, up to {shown}. End with `return` of a small JSON value \
 (string keys; no set, Decimal or date).
-- Never guess the keys of an open result: if they are not described, look at a sample first.
+- If an open result's keys are not described, look at a sample; never guess.
 - {memory}
 - No files or network. {library}
 - Limits: {seconds:g} s, {calls:,} calls ({parallel} at once), {bytes} of memory."""
 _BUFFER = "Variables do not last; the dict `buffer` keeps JSON for later programs."
 _STAGING = """
-- `stage.name(arg=...)` queues a write, made after the program if approved. It gives no result. \
-Stageable: {names}."""
+- `stage.name(arg=...)` queues a write, made after the program if approved. Stageable: {names}."""
 _MAX_STAGEABLE = 20
 
 _PARAMETERS = {
@@ -36,14 +35,14 @@ def program_instructions(
     limits: Limits, sandbox: SandboxReport | None, *, buffer: bool = True
 ) -> str:
     """How to write a program. Pass `buffer=False` if programs will share none."""
-    library = "Import from the standard library"
+    library = [(sandbox and sandbox.subset) or "Import from the standard library."]
     if sandbox and sandbox.packages:
-        library += f" and {', '.join(sandbox.packages)}"
+        library.append(f"Also installed: {', '.join(sandbox.packages)}.")
     return _RULES.format(
         version=f" {sandbox.python}" if sandbox and sandbox.python else "",
         shown=_bytes(limits.max_model_result_bytes),
         memory=_BUFFER if buffer else "Nothing lasts from one program to the next.",
-        library=sandbox.subset if sandbox and sandbox.subset else f"{library} only.",
+        library=" ".join(library),
         seconds=limits.program_timeout,
         calls=limits.max_subcalls,
         parallel=limits.max_parallel_subcalls,

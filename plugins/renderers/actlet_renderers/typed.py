@@ -41,6 +41,8 @@ class Types:
             return "Any" if schema else "Never", {}
         if not isinstance(schema, dict) or self._depth > _MAX_DEPTH:
             raise Inexpressible
+        if "properties" in schema:
+            hint = schema.get("title") or hint
         rest = remainder(schema, hint)
         self._depth += 1
         expression = self._express(rest, hint)
