@@ -4,7 +4,7 @@ These names, with `actlet.events` and `actlet.testing`, are all that users and p
 """
 
 from . import events
-from .actions import PROGRAM_RECORD, Action, Retry, action
+from .actions import PROGRAM_RECORD, Action, ActionOptions, Retry, action
 from .binding import is_python_name
 from .buffer import Buffer
 from .calls import Call
@@ -53,6 +53,7 @@ __all__ = [
     "REQUIRED_CAPABILITIES",
     "Action",
     "ActionError",
+    "ActionOptions",
     "ActletError",
     "Answer",
     "Buffer",

@@ -21,8 +21,6 @@ def resolve(view: View, renderer: Renderer, name: str, caller: Caller) -> Action
         action = _by_alias(view, name, caller)
     if caller == "program" and (excluded := view.why_excluded(action)):
         how = "call it directly as a tool, outside the program"
-        if action.stageable:
-            how += f", or stage it with stage[{action.name!r}](...)"
         raise Refusal(
             "unavailable", f"A program cannot call {action.name!r}: {excluded[0].reason}; {how}."
         )

@@ -7,10 +7,10 @@ import psutil
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
 from starlette.responses import Response
-from support.mcp_servers import Scripted, serving, tool, until
 
 from actlet import ActionError, Catalog, Runtime, action
 from actlet_mcp import connect
+from support.mcp_servers import Scripted, serving, tool, until
 
 READ = tool("get", True)
 WRITE = tool("put", False)

@@ -1,1 +1,9 @@
-"""actlet inside pydantic-ai, LangChain and hand-written loops."""
+"""actlet as one tool in another agent loop.
+
+`ProgramTool` serves a hand-written loop. The modules `pydantic_ai` and `langchain` each need the
+extra of that name.
+"""
+
+from actlet_prompting import Outcome, ProgramTool
+
+__all__ = ["Outcome", "ProgramTool"]

@@ -121,7 +121,7 @@ def _unique(pairs: Any) -> dict[str, Any]:
 
 
 def _entries(document: Any, label: str) -> dict[str, Any]:
-    tables = []
+    tables: list[Any] = []
     if isinstance(document, Mapping):
         nested = document.get("mcp")  # VS Code's settings.json
         tables = [document.get("mcpServers"), document.get("servers")]

@@ -6,14 +6,10 @@ A planner's round is three steps:
     reply = await round.model.complete(await messages(round, INSTRUCTIONS, offer), offer.tools)
     steps = offer.steps(reply)  # none if the reply is an answer
 
-An adapter has no round, and puts everything in the tool's description:
-
-    offer = program_offer(view, renderer, limits, direct=False)
-    tool = program_tool(f"{program_instructions(limits, sandbox)}\\n\\n{offer.text}")
-
-If `offer.whole` is False, `offer.tools` define the two of `actlet.discovery_actions`.
+An adapter has no round. It uses `ProgramTool`, whose description holds everything.
 """
 
+from .adapters import Outcome, ProgramTool
 from .names import CALL_TOOL, PROGRAM_TOOL, ToolNames, action_tool, tool_names
 from .offers import Offer, text_offer, tool_offer
 from .programs import program_instructions, program_offer, program_tool, staging_instructions
@@ -24,6 +20,8 @@ __all__ = [
     "CALL_TOOL",
     "PROGRAM_TOOL",
     "Offer",
+    "Outcome",
+    "ProgramTool",
     "ToolNames",
     "action_tool",
     "messages",

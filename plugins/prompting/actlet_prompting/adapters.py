@@ -1,0 +1,81 @@
+"""`run_program` for a loop that is not actlet's: an MCP client, or an agent framework."""
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import msgspec
+
+from actlet import Action, Buffer, Failure, Overloaded, Result, Runtime, Tool
+
+from .names import PROGRAM_TOOL
+from .programs import program_instructions, program_offer, program_tool
+
+_OPENING = "Run one program that reads data through the Actions below. Only its result comes back."
+_NOT_STAGED = "Nothing can be staged here, so these did not run: {}. Call such tools directly."
+
+
+class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    program: str
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What one call of the tool came to."""
+
+    text: str
+    """All that the model should be shown."""
+    is_error: bool
+    result: Result | None = None
+    """The evidence, for the host. None if no program ran."""
+
+
+@dataclass(frozen=True)
+class ProgramTool:
+    """The tool's definition and its handler. The options are those of `Runtime.execute`.
+
+    Programs share data only through a `buffer`, so give each conversation its own, or none.
+    """
+
+    runtime: Runtime
+    _: KW_ONLY
+    context: Any = None
+    scope: Collection[str | Action] | None = None
+    owner: str | None = None
+    buffer: Buffer | None = None
+
+    async def definition(self, note: str = "") -> Tool:
+        """For the catalog as it is now, with `note` before the Actions. Starts the sandbox."""
+        runtime = self.runtime
+        rules = program_instructions(
+            runtime.limits, await runtime.sandbox(), buffer=self.buffer is not None
+        )
+        view = runtime.catalog.view(self.scope)
+        offer = program_offer(view, runtime.renderer, runtime.limits, direct=False)
+        actions = offer.text or "There are no Actions that a program may call."
+        return program_tool("\n".join(filter(None, (_OPENING, rules, note, actions))))
+
+    async def __call__(self, arguments: object) -> Outcome:
+        """Takes the model's arguments, decoded or not. Raises for nothing that the model does."""
+        try:
+            if isinstance(arguments, str | bytes):
+                arguments = msgspec.json.decode(arguments)
+            program = msgspec.convert(arguments, _Arguments).program
+        except (ValueError, RecursionError):
+            usage = f'{PROGRAM_TOOL} takes only {{"program": "<Python>"}}.'
+            return Outcome(f"Nothing was run: {usage}", True)
+        try:
+            result = await self.runtime.execute(
+                program,
+                context=self.context,
+                scope=self.scope,
+                owner=self.owner,
+                buffer=self.buffer,
+            )
+        except Overloaded as error:
+            return Outcome(f"Nothing was run: {error}", True)
+        if result.staged:
+            # Nobody would make these writes, so the program must not seem to have succeeded.
+            names = ", ".join(dict.fromkeys(call.action for call in result.staged))
+            result.error, result.staged = Failure("action", _NOT_STAGED.format(names)), []
+        return Outcome(self.runtime.feedback(result, buffer=self.buffer), not result.ok, result)
