@@ -53,6 +53,7 @@ class Link:
     def _read_frame(self) -> Frame:
         data, at = self._data, self._at
         while len(data) - at < _HEADER_SIZE:
+            self._poll.poll()  # a blocked read would also be woken each time that the host reads
             data, at = data[at:] + (self._read(self._fd, _READ_SIZE) or os._exit(0)), 0
         size, kind, number = _unpack(data, at)
         at += _HEADER_SIZE

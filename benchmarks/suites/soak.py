@@ -1,0 +1,126 @@
+"""Run many programs, a tenth of them faulty, and check that nothing is wrong, crossed or leaked.
+
+soak [provider] [programs]. Containers use the engine and image that the environment names;
+nothing else may be using that engine.
+"""
+
+import asyncio
+import gc
+import subprocess
+import time
+from collections import Counter
+
+import psutil
+
+from actlet import ActionError, CallContext, Limits, Runtime, action
+
+from ..harness import table
+from ..workloads import READ
+
+AT_ONCE = 16
+FAULTS = {
+    "exception": "raise ValueError(inputs['n'])",
+    "action": "await actions.refuse()",
+    "timeout": "import time\ntime.sleep(600)",
+    "cancelled": "await actions.cancel_me()",
+    "crash": "import ctypes\nctypes.string_at(8)",
+}
+CALLS = "got = await asyncio.gather(*[actions.stamp(inputs['n'], i) for i in range(3)])\n"
+
+
+@action(**READ)
+async def stamp(n: int, i: int, call: CallContext) -> list[int]:
+    await asyncio.sleep(0)
+    return [n, i, call.context["n"]]
+
+
+@action(**READ)
+def refuse() -> None:
+    raise ActionError("no")
+
+
+@action(**READ)
+async def cancel_me(call: CallContext) -> None:
+    call.context["task"].cancel()
+    await asyncio.Event().wait()
+
+
+async def one(runtime: Runtime, n: int) -> str:
+    # A timeout takes seconds, so it is the rarest fault.
+    kinds = ["timeout", *["exception", "action", "cancelled", "crash"] * 6]
+    fault = kinds[n // 10 % len(kinds)] if n % 10 == 0 else None
+    program = CALLS + (FAULTS[fault] if fault else "print(inputs['n'])\nreturn got")
+    context = {"n": n}
+    context["task"] = task = asyncio.create_task(
+        runtime.execute(program, inputs={"n": n}, context=context)
+    )
+    await asyncio.wait([task])
+    if task.cancelled():
+        assert fault == "cancelled", n
+        return "cancelled"
+    result, expected = task.result(), [[n, i, n] for i in range(3)]
+    assert (result.error and result.error.kind) == fault, (n, result.error)
+    assert [call.result for call in result.calls[:3]] == expected, n
+    assert fault or (result.value, result.logs) == (expected, f"{n}\n"), n
+    return fault or "ok"
+
+
+async def resources(runtime: Runtime, provider: str) -> dict[str, float]:
+    await asyncio.sleep(1)  # for the pool to refill
+    gc.collect()
+    host = psutil.Process()
+    family, containers = host.children(recursive=True), []
+    if provider in ("docker", "gvisor"):
+        for name in _docker("ps", "-aq", "--filter", f"label=actlet.provider={provider}").split():
+            containers.append(name)
+            first = psutil.Process(int(_docker("inspect", "-f", "{{.State.Pid}}", name)))
+            family += [first, *first.children(recursive=True)]
+    return {
+        "host MB": host.memory_info().rss / 1e6,
+        "sandbox MB": sum(process.memory_full_info().pss for process in family) / 1e6,
+        "descriptors": host.num_fds(),
+        "processes": len(family),
+        "containers": len(containers),
+        "tasks": len(asyncio.all_tasks()),
+        "leases": len(runtime.catalog.leases),
+    }
+
+
+def _docker(*arguments: str) -> str:
+    return subprocess.check_output(["docker", *arguments], text=True)
+
+
+async def soak(provider: str, count: int, timeout: float = 3.0):
+    """The outcomes, and the resources in use after a tenth of the programs and after all."""
+    outcomes: Counter[str] = Counter()
+    readings = []
+    actions, limits = [stamp, refuse, cancel_me], Limits(program_timeout=timeout)
+    async with Runtime(actions, provider=provider, limits=limits) as runtime:
+
+        async def work(numbers):
+            for n in numbers:
+                outcomes.update([await one(runtime, n)])
+
+        for part in (range(count // 10), range(count // 10, count)):
+            numbers = iter(part)
+            await asyncio.gather(*(work(numbers) for _ in range(AT_ONCE)))
+            readings.append(await resources(runtime, provider))
+    return outcomes, *readings
+
+
+def grown(early: dict[str, float], late: dict[str, float]) -> list[str]:
+    """Allocators keep a little of what they have used, so memory has some slack."""
+    return [name for name in early if late[name] > early[name] * 1.1 + 5 if "MB" in name] + [
+        name for name in early if late[name] > early[name] and "MB" not in name
+    ]
+
+
+async def main(arguments: list[str]) -> None:
+    provider = arguments[0] if arguments else "local"
+    count = int(arguments[1]) if arguments[1:] else 100_000 if provider == "local" else 5000
+    started = time.monotonic()
+    outcomes, early, late = await soak(provider, count, 10.0 if provider == "gvisor" else 3.0)
+    print(f"{provider}: {dict(outcomes)} in {time.monotonic() - started:.0f} s\n")
+    table(["After", *early], [[count // 10, *early.values()], [count, *late.values()]])
+    if leaks := grown(early, late):
+        raise SystemExit(f"These grew: {', '.join(leaks)}")
