@@ -26,6 +26,8 @@ _TIMEOUT = 20.0
 _ATTEMPTS = """
 import os
 import sys
+global actlet_canary
+actlet_canary = 1
 seen = {"bridge": await actions.echo(text=inputs["token"])}
 seen["python"] = str(sys.version_info[0]) + "." + str(sys.version_info[1])
 try:
@@ -60,7 +62,13 @@ except Exception:
     pass
 return seen
 """
-_LEFTOVERS = "import sys\nreturn hasattr(sys, 'actlet_canary')"
+_LEFTOVERS = """
+import sys
+try:
+    return bool(actlet_canary)
+except NameError:
+    return hasattr(sys, "actlet_canary")
+"""
 
 
 class Canary:

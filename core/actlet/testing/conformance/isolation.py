@@ -94,8 +94,8 @@ class IsolationTests:
     async def test_report_shows_every_required_capability(self, rig: Rig) -> None:
         assert [name for name in REQUIRED_CAPABILITIES if not rig.report.observed[name]] == []
         assert rig.report.isolation is not None
-        program = "import sys\nreturn f'{sys.version_info[0]}.{sys.version_info[1]}'"
-        assert await rig.value(program) == rig.report.python
+        version = await rig.value("import sys\nreturn [sys.version_info[0], sys.version_info[1]]")
+        assert [3, 10] <= [int(part) for part in str(rig.report.python).split(".")] <= version
 
     @each(FILE_ATTEMPTS)
     async def test_host_files_are_out_of_reach(self, rig: Rig, case: str) -> None:

@@ -119,7 +119,7 @@ class Worker:
                 self._buffer.save(self._link)
             except Exception:
                 pass  # the first fault is the one to report
-            self._fail(kind, message, line or return_line)
+            self._fail(kind, message, line or return_line or None)
         self._exit(wire.DONE, data)
 
     def _fail(self, kind: str, message: str, line: int | None = None) -> NoReturn:

@@ -21,7 +21,7 @@ def wrap(source: Source) -> ast.Module:
     _await_event_loop_calls(source)
     for node in nodes[ast.Return]:
         if is_top_level(node):
-            node.value = _outcome(node.value or ast.Constant(None, **_HERE), node.lineno, True)
+            node.value = _outcome(node.value or _none(), node.lineno, True)
     _return_last_expression(body, source)
     # Python allows these only at module level.
     hoisted = [
@@ -33,11 +33,15 @@ def wrap(source: Source) -> ast.Module:
         _replace(node, ast.Pass(**_HERE))
     shared = _share_globals(source)
     prologue: list[ast.stmt] = [ast.Global(sorted(shared), **_HERE)] if shared else []
-    body = [*prologue, *body, ast.Return(ast.Constant((None, 0, False), **_HERE), **_HERE)]
+    body = [*prologue, *body, ast.Return(_outcome(_none(), 0, False), **_HERE)]
     arguments = ast.arguments([], [], None, [], [], None, [])
     function = ast.AsyncFunctionDef(FUNCTION, arguments, body, [], **_HERE)
     function.type_params = []  # type: ignore[attr-defined,unused-ignore]
     return ast.Module([*hoisted, function], [])
+
+
+def _none() -> ast.Constant:
+    return ast.Constant(None, **_HERE)
 
 
 def _outcome(value: Any, line: int, meant: bool) -> Any:

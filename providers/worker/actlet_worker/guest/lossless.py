@@ -1,0 +1,95 @@
+"""Find what JSON would change in a value, with its path and the fix.
+
+Monty runs this file's source too, so it keeps to the Python that Monty has.
+"""
+
+from math import isfinite
+from typing import Any
+
+_MAX_INT = 10**4300
+_MIN_INT = -_MAX_INT
+_TOO_DEEP = "contains itself, or is nested deeper than max_depth"
+_FIXES = {
+    "set": "use sorted(x) or list(x)",
+    "frozenset": "use sorted(x) or list(x)",
+    "bytes": "use x.decode() or x.hex()",
+    "bytearray": "use x.decode() or x.hex()",
+    "Decimal": "use str(x) or float(x)",
+    "Fraction": "use str(x) or float(x)",
+    "date": "use x.isoformat()",
+    "datetime": "use x.isoformat()",
+    "time": "use x.isoformat()",
+    "timedelta": "use x.total_seconds()",
+    "type": "use x.__name__",
+    "coroutine": "it is missing an `await`",
+    "ActionCall": "it is missing an `await`",
+    "Buffer": "use dict(buffer)",
+    "UUID": "use str(x)",
+    **dict.fromkeys("range deque dict_keys dict_values dict_items".split(), "use list(x)"),
+    "_Staged": "staging gives no value",
+}
+_FIXES_BY_ATTRIBUTE = (
+    ("__dataclass_fields__", "use dataclasses.asdict(x)"),
+    ("__members__", "use x.value"),
+    ("tolist", "use x.tolist()"),
+    ("keys", "use dict(x)"),
+    ("__iter__", "use list(x)"),
+)
+
+
+def why_not_json(value: object, name: str, max_depth: int) -> str | None:
+    """`name` is what to call the value."""
+    if fault := _fault(value, max_depth):
+        where = "".join([f"[{key!r}]" for key in fault[:0:-1][:12]])
+        limit = f" ({max_depth})" if fault[0] == _TOO_DEEP else ""
+        return f"{name}{where[:200]} {fault[0]}{limit}."
+    return None
+
+
+def _fault(value: Any, room: int) -> list[Any] | None:
+    """The first problem, followed by its path from the inside out."""
+    members: Any
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                return [f"has the key {key!r:.40}, but JSON keys are strings; use str(key)"]
+            if not key.isascii() and (fault := _fault(key, room)):
+                return fault
+        members = value.items()
+    elif isinstance(value, (list, tuple)):
+        members = enumerate(value)
+    else:
+        problem = _scalar_problem(value)
+        return [problem] if problem else None
+    if not room:
+        return [_TOO_DEEP]
+    for key, member in members:
+        kind = type(member)
+        if (kind is int and _MIN_INT < member < _MAX_INT) or (kind is str and member.isascii()):
+            continue
+        if fault := _fault(member, room - 1):
+            fault.append(key)
+            return fault
+    return None
+
+
+def _scalar_problem(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, float):
+        return None if isfinite(value) else f"is {value}, which JSON cannot hold; use None"
+    if isinstance(value, int):
+        return None if _MIN_INT < value < _MAX_INT else "has more than 4,300 digits; use hex(x)"
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return "holds a lone surrogate; use x.encode(errors='replace').decode()"
+        return None
+    kind = type(value)
+    fixes = [fix for sign, fix in _FIXES_BY_ATTRIBUTE if hasattr(kind, sign)]
+    if isinstance(value, BaseException):
+        fixes.append("use str(x)")
+    fixes.append("use dicts, lists, strings, numbers, booleans and None")
+    name = kind.__name__
+    return f"is of type {name}, which JSON cannot hold; {_FIXES.get(name, fixes[0])}"
