@@ -9,7 +9,7 @@ from .binding import is_python_name
 from .buffer import Buffer
 from .calls import Call
 from .catalog import Catalog, View
-from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Step, Turn
+from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Turn
 from .discovery import describe, discovery_actions
 from .eligibility import Exclusion
 from .errors import (
@@ -17,17 +17,25 @@ from .errors import (
     ActletError,
     ConfigurationError,
     InvalidValue,
+    JournalError,
     ModelError,
     Overloaded,
+    RunConflict,
     SandboxUnavailable,
     StaleDecision,
+    UnknownRun,
 )
 from .events import Event, Observer
 from .hooks import Plugins, hookimpl
+from .inspection import Plan
+from .intents import read_intents
 from .job import Job
+from .journal import Journal, JournalStatus, RunSummary
 from .jsonvalue import Json, canonical, clip
 from .limits import Limits
+from .memory import MemoryJournal
 from .models import Message, Model, ModelReply, ModelRequest, Tool, ToolCall, Usage
+from .pauses import Outcome, apply_replies
 from .planning import Planner, Round
 from .preflight import Outline
 from .probing import Canary, probe, run_trusted
@@ -42,11 +50,11 @@ from .provider import (
 )
 from .records import CallRecord, Failure, Result, StagedCall
 from .rendering import Renderer
-from .rounds import Plan
 from .runtime import Runtime
 from .session import Policy
 from .signature import CallContext
-from .state import Run, RunState
+from .state import ModelRecord, Run, RunState
+from .steps import Pending, Step, StepState
 
 __all__ = [
     "PROGRAM_RECORD",
@@ -73,16 +81,23 @@ __all__ = [
     "InvalidValue",
     "Isolation",
     "Job",
+    "Journal",
+    "JournalError",
+    "JournalStatus",
     "Json",
     "Limits",
+    "MemoryJournal",
     "Message",
     "Model",
     "ModelError",
+    "ModelRecord",
     "ModelReply",
     "ModelRequest",
     "Observer",
+    "Outcome",
     "Outline",
     "Overloaded",
+    "Pending",
     "Plan",
     "Planner",
     "Plugins",
@@ -97,19 +112,24 @@ __all__ = [
     "Retry",
     "Round",
     "Run",
+    "RunConflict",
     "RunState",
+    "RunSummary",
     "Runtime",
     "SandboxReport",
     "SandboxUnavailable",
     "StagedCall",
     "StaleDecision",
     "Step",
+    "StepState",
     "Tool",
     "ToolCall",
     "Turn",
+    "UnknownRun",
     "Usage",
     "View",
     "action",
+    "apply_replies",
     "canonical",
     "clip",
     "describe",
@@ -118,5 +138,6 @@ __all__ = [
     "hookimpl",
     "is_python_name",
     "probe",
+    "read_intents",
     "run_trusted",
 ]

@@ -1,12 +1,13 @@
 """What a planner can decide, and the history of a run's decisions."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from .errors import ActletError
 from .models import Message
-from .records import Observation, Result
+from .records import CallRecord, Observation, Result
+from .steps import Step, StepState
 
 
 class _Decision(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, tag_field="kind"):
@@ -21,18 +22,14 @@ class Program(_Decision, frozen=True, tag="program"):
     source: str
 
 
-class Step(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One direct call. `id` is the planner's label for it; call ids come from the host."""
-
-    action: str
-    arguments: dict[str, Any] = {}
-    id: str = ""
-
-
 class Calls(_Decision, frozen=True, tag="calls"):
     """Call Actions directly, in view of the model and the host."""
 
     steps: list[Step]
+    as_plan: bool = False
+    """Check the whole before any of it runs, read `$from` references in arguments, and keep
+    results in the buffer. Otherwise arguments are literal, and each call succeeds or fails alone.
+    """
 
 
 class Question(_Decision, frozen=True, tag="question"):
@@ -63,7 +60,7 @@ class InvalidReply(ActletError):
 
 
 class Turn(msgspec.Struct, omit_defaults=True):
-    """One finished round. Show a model `feedback`, never `result`, which is unbounded."""
+    """One round. Show a model `feedback`, never `result`, which is unbounded."""
 
     decision: Decision | None
     """None if the planner raised InvalidReply."""
@@ -72,4 +69,36 @@ class Turn(msgspec.Struct, omit_defaults=True):
     feedback: str = ""
     """About the round as a whole. Empty if `step_feedback` says it all."""
     step_feedback: list[str] = []
-    """For Calls that ran: one text for each step, in order."""
+    """For Calls that ran, unless `as_plan`: one text for each step, in order."""
+    number: int = 0
+    parent: tuple[int, int] | None = None
+    """For a round of a sub-goal: the round number and position of its `task` step."""
+    progress: Literal["done", "ready", "waiting"] = "done"
+    """`waiting` is for the host or a sub-goal. A planner sees only turns that are `done`."""
+    steps: list[StepState] = []
+    """One for each step of `plan`, or none if the plan was refused."""
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def plan(self) -> list[Step]:
+        """The decision's steps: its calls, its question, or what its program staged."""
+        if isinstance(self.decision, Calls):
+            return self.decision.steps
+        if isinstance(self.decision, Question):
+            return [Step("", kind="human", text=self.decision.text)]
+        staged = self.result.staged if self.result else []
+        return [Step(call.action, call.arguments, staged=True) for call in staged]
+
+    @property
+    def as_plan(self) -> bool:
+        return isinstance(self.decision, Calls) and self.decision.as_plan
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return self.result.calls if self.result else []
+
+    def value(self, step: StepState) -> msgspec.Raw:
+        """The result of one of `steps`; null unless it is `ok`."""
+        record = None if step.call is None else self.calls[step.call]
+        return record.result_json if record and record.ok else step.value

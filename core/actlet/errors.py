@@ -46,6 +46,18 @@ class StaleDecision(ActletError):
     """A decision has run already, was released, or was made for a catalog that has changed."""
 
 
+class JournalError(ActletError):
+    """The journal cannot be read or written. No write starts that it has not recorded."""
+
+
+class UnknownRun(ActletError, LookupError):
+    """The journal has no such run, or the run is another owner's."""
+
+
+class RunConflict(ActletError):
+    """A run is being worked on elsewhere, a pending id is stale, or a request id is taken."""
+
+
 class SandboxUnavailable(ActletError):
     """No provider proved the required isolation, so nothing ran. `reports` has the details."""
 

@@ -12,6 +12,7 @@ from .models import ModelReply, ModelRequest
 from .provider import SandboxReport
 from .records import CallRecord, Failure, Observation, Result
 from .state import Run
+from .steps import StepStatus
 
 logger = logging.getLogger("actlet")
 
@@ -31,6 +32,8 @@ class Event(msgspec.Struct, kw_only=True, frozen=True, tag_field="type"):
 class RunStarted(Event, frozen=True, tag="run.started"):
     task: str
     protocol: str
+    resumed: bool = False
+    """The run has had an earlier `run.started` and `run.finished`, perhaps in another process."""
 
 
 class RoundStarted(Event, frozen=True, tag="round.started"):
@@ -76,6 +79,24 @@ class CallSettled(Event, frozen=True, tag="call.settled"):
     record: CallRecord
 
 
+class StepChanged(Event, frozen=True, tag="step.changed"):
+    """A step of a plan, a direct call or a staged call started, paused or ended."""
+
+    round: int
+    step: str
+    """The host's identity for it, unique among all runs."""
+    label: str
+    kind: str
+    action: str
+    status: StepStatus
+    reason: str
+    dependencies: dict[str, StepStatus]
+    """By the upstream step's label, or by Action for `depends_on` with several steps."""
+    call_id: str | None
+    buffer: dict[str, int]
+    """The key and size in bytes of what this step put in the buffer, if anything."""
+
+
 class ProgramSettled(Event, frozen=True, tag="program.settled"):
     result: Result
 
@@ -85,6 +106,8 @@ class ProgramSettled(Event, frozen=True, tag="program.settled"):
 
 
 class RoundFinished(Event, frozen=True, tag="round.finished"):
+    """It comes after the rounds of any sub-goal and, if the round pauses, after `resume`."""
+
     round: int
     turn: Turn
     buffer: dict[str, int]
@@ -92,7 +115,10 @@ class RoundFinished(Event, frozen=True, tag="round.finished"):
 
 
 class RunFinished(Event, frozen=True, tag="run.finished"):
-    """The last event: the run completed, paused, failed or was cancelled."""
+    """The last event: the run completed, paused, failed or was cancelled.
+
+    Under `Runtime.step` each step has its own, and the status can still be `running`.
+    """
 
     run: Run
 

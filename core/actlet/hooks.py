@@ -16,6 +16,7 @@ from .errors import ConfigurationError
 
 if TYPE_CHECKING:
     from .events import Observer
+    from .journal import Journal
     from .models import Model
     from .planning import Planner
     from .provider import Provider
@@ -46,6 +47,11 @@ class Hooks:
     @_hookspec
     def actlet_models(self) -> Mapping[str, Callable[[str], Model]]:
         """Factories, by the prefix in `model="prefix:name"`. Each is given the name."""
+        raise NotImplementedError
+
+    @_hookspec
+    def actlet_journals(self) -> Mapping[str, Callable[[str], Journal]]:
+        """Factories, by the prefix in `journal="prefix:place"`. A bare path is for `sqlite`."""
         raise NotImplementedError
 
     @_hookspec

@@ -44,6 +44,8 @@ class Limits:
     """Sync Actions running at once in one runtime."""
     max_nesting: int = 8
     """How deep Actions may re-enter the runtime."""
+    max_task_depth: int = 3
+    """How deep a plan's `task` steps may nest."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from time import monotonic
+from time import monotonic, time
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from .provider import SandboxReport
 from .records import Failure
 from .rendering import render_sdk
 from .session import Session
-from .state import RunState
+from .state import ModelRecord, RunState
 
 
 class Planner(Protocol):
@@ -39,13 +39,17 @@ class Round:
         view: View,
         model: Model | None,
         planners: Mapping[str, Planner],
+        parent: tuple[int, int] | None = None,
     ) -> None:
-        self.task = state.task
+        self.task = state.step_at(parent).goal if parent else state.task
+        self.depth = state.depth(parent)
+        """0 for the run's task, 1 for a sub-goal of it, and so on."""
         self.instructions = state.instructions
-        self.messages: Sequence[Message] = state.messages
+        self.messages: Sequence[Message] = () if parent else state.messages
         """The conversation before the task."""
-        self.output_schema = state.output_schema
-        self.history: Sequence[Turn] = state.history
+        self.output_schema = None if parent else state.output_schema
+        self.history: Sequence[Turn] = [t for t in state.history if t.parent == parent]
+        """The earlier rounds for this task. `number` also counts those of other sub-goals."""
         self.number = len(state.history) + 1
         self.max_rounds = state.max_rounds
         self.state: dict[str, Any] = state.planner_state
@@ -99,6 +103,12 @@ class CountedModel:
             )
             raise
         finally:
-            self._state.usage += replace(reply.usage if reply else Usage(), requests=1)
-            emit(ModelFinished, model.name, monotonic() - started, reply, failure)
+            state, taken = self._state, monotonic() - started
+            usage = replace(reply.usage if reply else Usage(), requests=1)
+            state.usage += usage
+            number = len(state.history) + 1
+            state.model_requests.append(
+                ModelRecord(number, model.name, time() - taken, taken, usage, failure)
+            )
+            emit(ModelFinished, model.name, taken, reply, failure)
         return reply

@@ -1,30 +1,35 @@
 """A round: one step from a serialisable run state to the next."""
 
-import asyncio
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from time import time
 from typing import Any
 
-import msgspec
-
+from .calls import Caller
 from .catalog import Lease
 from .contract import Contract
-from .decisions import Answer, Calls, Decision, InvalidReply, Program, Turn
+from .decisions import Answer, Decision, InvalidReply, Program, Turn
+from .endings import fail, first_failure, read_output, succeed
 from .errors import ActletError, InvalidValue, ModelError, StaleDecision
-from .events import PlanReady, RoundFinished, RoundStarted, RunFinished, RunStarted, logger
-from .feedback import call_feedback, program_feedback
-from .graph import run_calls
+from .events import PlanReady, RoundFinished, RoundStarted, logger
+from .feedback import program_feedback
+from .graph import Graph
 from .jsonvalue import clip, decode, encode
 from .models import Model
 from .planning import Planner, Round
 from .programs import run_program
+from .recording import Recorder
 from .records import Failure, Result
+from .reports import report
 from .session import Session
-from .state import Run, RunState
+from .state import RunState
+from .wiring import Wiring
 
-_FENCED = re.compile(r"\s*```(?:json)?[ \t\r]*\n(.*)```\s*", re.DOTALL)
+Goal = tuple[int, int] | None
+"""The place of a `task` step, or None for the run's own task."""
+
+_INTERRUPTED = "The run was interrupted, and this did not finish. Send it again if it is needed."
 
 
 @dataclass
@@ -36,38 +41,24 @@ class Rounds:
     model: Model | None
     planners: Mapping[str, Planner]
     output: Contract | None
-
-    def __enter__(self) -> "Rounds":
-        self.session.emit(RunStarted, self.state.task, self.state.protocol)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self.state.status == "running":
-            if error is None or isinstance(error, asyncio.CancelledError):
-                self._fail("cancelled", "The run was cancelled or left before it ended.")
-            else:
-                self._fail(
-                    "error", str(error) if isinstance(error, ActletError) else repr(type(error))
-                )
-        if self.session.emit.listeners:
-            self.session.emit(RunFinished, self.snapshot())
-
-    async def finish(self) -> Run:
-        while self.state.status == "running":
-            await self.step()
-        return self.snapshot()
+    recorder: Recorder | None
 
     async def step(self) -> None:
+        """Go on with a turn that can, or else plan a round and run it as far as it goes."""
+        ready = [turn for turn in self.state.history if turn.progress == "ready"]
         with self.session.lease() as lease:
-            decision = await self.decide(lease)
-            if decision is not None:
-                with suppress(StaleDecision):  # the history now says so, and the model plans again
-                    await self.execute(decision, lease)
+            if ready:
+                await self._continue(ready[-1], lease)
+            elif goals := self._goals():
+                if decision := await self.decide(lease, goals[0]):
+                    with suppress(StaleDecision):  # the history says so, and the model plans again
+                        await self.execute(decision, lease, goals[0])
+        await self.review()
 
-    async def decide(self, lease: Lease) -> Decision | None:
-        """Ask the planner. None means that the round is spent or the run has failed."""
+    async def decide(self, lease: Lease, goal: Goal = None) -> Decision | None:
+        """Ask the planner. None means that the round is spent or the goal has failed."""
         state, emit = self.state, self.session.emit
-        round = Round(state, self.session, lease.view, self.model, self.planners)
+        round = Round(state, self.session, lease.view, self.model, self.planners, goal)
         emit(RoundStarted, round.number)
         try:
             decision = await round.delegate(state.protocol)
@@ -75,128 +66,160 @@ class Rounds:
                 raise TypeError(f"A planner returns a decision, not {type(decision).__name__}.")
             state.planner_state = decode(encode(round.state)[0])
         except InvalidReply as invalid:
-            self._end_round(Turn(None, invalid.message, feedback=self._clip(invalid.feedback)))
+            turn = self._open(None, goal)
+            turn.message, turn.feedback = invalid.message, self._clip(invalid.feedback)
+            self._close(turn)
+            return None
         except ModelError as error:
-            self._fail("model", str(error))
+            failure = Failure("model", str(error))
         except InvalidValue as error:
-            self._fail("planner", f"The planner's state is not JSON: {error}")
+            failure = Failure("planner", f"The planner's state is not JSON: {error}")
         except ActletError:
             raise
         except Exception as error:
             logger.exception("The planner %r failed.", state.protocol)
-            self._fail("planner", f"{type(error).__name__}: {error}")
+            failure = Failure("planner", f"{type(error).__name__}: {error}")
         else:
             emit(PlanReady, round.number, decision)
             return decision
+        if goal:  # the run goes on, so the round must count
+            turn = self._open(None, goal)
+            turn.result = Result(error=failure)
+            self._close(turn)
+        fail(state, goal, failure)
         return None
 
-    async def execute(self, decision: Decision, lease: Lease) -> Result:
-        state, session = self.state, self.session
-        result = Result()
-        turn = Turn(decision, decision.message, result)
-        decision_id = f"{state.id}.{len(state.history) + 1}"
-        budget = session.host.limits.max_model_result_bytes
+    async def execute(self, decision: Decision, lease: Lease, goal: Goal = None) -> Turn:
+        turn = self._open(decision, goal)
+        if isinstance(decision, Answer):
+            self._answer(decision.output, turn)
+            return turn
         try:
-            if isinstance(decision, Program):
-                lease.claim()
-                await run_program(
-                    session, lease, decision.source, decision_id=decision_id, result=result
-                )
-                turn.feedback = program_feedback(result, lease.view, session.buffer, budget)
-            elif isinstance(decision, Calls):
-                lease.claim()
-                await run_calls(session, lease, decision, decision_id=decision_id, result=result)
-                share = budget // max(len(result.calls), 1)
-                turn.step_feedback = [call_feedback(c, session.buffer, share) for c in result.calls]
-                if result.error and not result.calls:
-                    turn.feedback = self._clip(result.error.message)
-            elif isinstance(decision, Answer):
-                self._answer(decision.output, turn, result)
-            else:
-                state.status, state.output = "paused", decision.text
+            lease.claim()
         except StaleDecision as stale:
-            result.error, turn.feedback = Failure("stale", str(stale)), str(stale)
+            self._refuse(turn, Failure("stale", str(stale)))
             raise
-        finally:
-            self._end_round(turn)
-        return result
+        if isinstance(decision, Program):
+            await self._run_program(decision, turn, lease)
+        if turn.progress != "done":
+            await self._run_steps(turn, lease)
+        return turn
 
-    def snapshot(self) -> Run:
+    async def review(self) -> None:
+        """End or pause the run if it cannot go on, and otherwise record where it stands."""
         state = self.state
-        output = state.output
-        if self.output and state.status == "completed":
-            output = self.output.load(output)
-        return Run(
-            id=state.id,
-            request_id=state.request_id,
-            status=state.status,
-            output=output,
-            error=state.error,
-            calls=state.calls,
-            usage=state.usage,
-            history=[*state.history],
-        )
+        if state.status == "running" and not any(t.progress == "ready" for t in state.history):
+            if not (goals := self._goals()):
+                state.status = "paused"
+            elif len(state.history) - state.submitted >= state.max_rounds:
+                last = state.history[-1].feedback
+                message = f"No answer within max_rounds ({state.max_rounds})."
+                message += f" The last round: {clip(last, 300)}" if last else ""
+                for goal in goals:
+                    fail(state, goal, Failure("max_rounds", message))
+        if state.status == "running":
+            await self._checkpoint()
 
-    def _answer(self, output: Any, turn: Turn, result: Result) -> None:
+    def _goals(self) -> list[Goal]:
+        """What needs a round of planning now, innermost first."""
+        turns = [turn for turn in reversed(self.state.history) if turn.progress != "done"]
+        busy = {turn.parent for turn in turns}
+        tasks = [
+            (turn.number, index)
+            for turn in turns
+            for index, step in enumerate(turn.steps)
+            if step.goal and step.status == "running"
+        ]
+        return [goal for goal in (*tasks, None) if goal not in busy]
+
+    async def _continue(self, turn: Turn, lease: Lease) -> None:
+        if isinstance(turn.decision, Program) and not turn.feedback:
+            self._refuse(turn, Failure("interrupted", _INTERRUPTED))  # an interpreter is not saved
+            return
+        if self._caller(turn) == "host" and not turn.steps:
+            assert turn.decision is not None
+            self.session.emit(RoundStarted, turn.number)
+            self.session.emit(PlanReady, turn.number, turn.decision)
+        await self._run_steps(turn, lease)
+
+    async def _run_program(self, program: Program, turn: Turn, lease: Lease) -> None:
+        session, result = self.session, turn.result
+        assert result is not None
+        await self._checkpoint()
+        try:
+            decision_id = f"{self.state.id}.{turn.number}"
+            await run_program(
+                session, lease, program.source, decision_id=decision_id, result=result
+            )
+        except BaseException:
+            self._refuse(turn, Failure("interrupted", _INTERRUPTED))
+            raise
+        budget = session.host.limits.max_model_result_bytes // (2 if result.staged else 1)
+        turn.feedback = program_feedback(result, lease.view, session.buffer, budget)
+        if not result.staged:
+            self._close(turn)
+
+    async def _run_steps(self, turn: Turn, lease: Lease) -> None:
+        state, session, caller = self.state, self.session, self._caller(turn)
+        if not turn.steps:
+            wiring = Wiring(turn, session, lease.view, caller, state.depth(turn.parent))
+            try:
+                turn.steps = await wiring.wire()
+            except InvalidValue as error:
+                return self._refuse(turn, Failure("invalid_plan", f"Nothing was run. {error}"))
+            await self._checkpoint()
+        await Graph(state, turn, session, lease, caller, self.recorder).run()
+        if turn.progress == "done":
+            assert turn.result is not None
+            turn.result.error = first_failure(turn)
+            if caller != "host":
+                report(turn, session.buffer, session.host.limits.max_model_result_bytes)
+            self._close(turn)
+
+    def _answer(self, output: Any, turn: Turn) -> None:
         try:
             output = decode(encode(output)[0])
-            if self.output:
-                output = _read_output(output, self.output)
+            if self.output and not turn.parent:
+                output = read_output(output, self.output)
         except InvalidValue as error:
-            turn.feedback = self._clip(f"The answer must be JSON that fits the schema. {error}")
-            result.error = Failure("invalid_output", turn.feedback)
+            message = f"The answer must be JSON that fits the schema. {error}"
+            self._refuse(turn, Failure("invalid_output", message))
         else:
-            self.state.status = "completed"
-            self.state.output = result.value = output
+            turn.result = Result(output)
+            self._close(turn)
+            succeed(self.state, turn.parent, output)
 
-    def _end_round(self, turn: Turn) -> None:
-        state = self.state
-        state.history.append(turn)
+    def _caller(self, turn: Turn) -> Caller:
+        return "host" if self.state.submitted and turn.number == 1 else "model"
+
+    def _open(self, decision: Decision | None, goal: Goal) -> Turn:
+        history = self.state.history
+        turn = Turn(decision, number=len(history) + 1, parent=goal, progress="ready")
+        if decision:
+            turn.message, turn.result = decision.message, Result()
+        turn.started_at = time()
+        history.append(turn)
+        return turn
+
+    def _refuse(self, turn: Turn, failure: Failure) -> None:
+        assert turn.result is not None
+        turn.result.error = turn.result.error or failure
+        turn.feedback = self._clip(failure.message)
+        self._close(turn)
+
+    def _close(self, turn: Turn) -> None:
+        turn.progress, turn.ended_at = "done", time()
         if self.session.emit.listeners:
-            self.session.emit(RoundFinished, len(state.history), turn, self.session.buffer.sizes())
-        cancelled = turn.result and turn.result.error and turn.result.error.kind == "cancelled"
-        if state.status == "running" and len(state.history) >= state.max_rounds and not cancelled:
-            last = f" The last round: {clip(turn.feedback, 300)}" if turn.feedback else ""
-            self._fail("max_rounds", f"No answer within max_rounds ({state.max_rounds}).{last}")
+            self.session.emit(RoundFinished, turn.number, turn, self.session.buffer.sizes())
+        if self._caller(turn) == "host":
+            done = (step for step in turn.steps if step.status == "ok")
+            succeed(self.state, None, {step.label: decode(turn.value(step)) for step in done})
+            if turn.result and turn.result.error:
+                fail(self.state, None, turn.result.error)
 
-    def _fail(self, kind: str, message: str) -> None:
-        self.state.status, self.state.error = "failed", Failure(kind, clip(message, 4000))
+    async def _checkpoint(self) -> None:
+        if self.recorder:
+            await self.recorder.checkpoint()
 
     def _clip(self, text: str) -> str:
         return clip(text, self.session.host.limits.max_model_result_bytes)
-
-
-class Plan:
-    """A decision that has not run. It holds a lease until the `async with` block ends."""
-
-    def __init__(self, rounds: Rounds, decision: Decision, lease: Lease) -> None:
-        self.decision = decision
-        self._rounds = rounds
-        self._lease = lease
-        self._used = False
-
-    async def execute(self) -> Result:
-        """Run this decision and no more. Raises StaleDecision if it may no longer run."""
-        if self._used or self._lease not in self._lease.catalog.leases:
-            raise StaleDecision("This decision has already run or been released; plan again.")
-        self._used = True
-        return await self._rounds.execute(self.decision, self._lease)
-
-    async def finish(self) -> Run:
-        """Run this decision unless it has run, then the remaining rounds without inspection."""
-        if not self._used and self._rounds.state.status == "running":
-            with suppress(StaleDecision):
-                await self.execute()
-        return await self._rounds.finish()
-
-
-def _read_output(output: Any, contract: Contract) -> Any:
-    """Return the plain value that fits: `output` read as JSON text, or else as it is."""
-    if isinstance(output, str):
-        fenced = _FENCED.fullmatch(output)
-        with suppress(msgspec.DecodeError, RecursionError):
-            parsed = decode(fenced[1] if fenced else output)
-            if contract.validator.is_valid(parsed) or not contract.validator.is_valid(output):
-                output = parsed
-    contract.load(output)
-    return output

@@ -6,49 +6,46 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypedDict, Unpack
+from functools import partial
+from typing import Any, Unpack
 
 import anyio
-import msgspec
 
 from .actions import Action
 from .buffer import Buffer
 from .capacity import Capacity
 from .catalog import Catalog, Scope, as_scope
-from .contract import Contract
-from .errors import ActletError, ConfigurationError, InvalidValue
+from .errors import ActletError, ConfigurationError, InvalidValue, RunConflict
 from .events import Emitter, Event, Observer
 from .feedback import program_feedback
 from .hooks import Plugins, lookup
+from .inspection import Plan
+from .intents import read_intents
+from .journal import Journal
 from .jsonvalue import encode
 from .limits import Limits
-from .models import Message, Model
+from .memory import MemoryJournal
+from .models import Model
+from .options import (
+    RunOptions,
+    ScopeArgument,
+    check_rounds,
+    first_state,
+    narrow,
+    new_id,
+    output_contract,
+)
+from .pauses import Replies
 from .programs import run_program
 from .provider import Isolation, Provider, SandboxReport
-from .records import Result
+from .records import Result, StagedCall
 from .rendering import Renderer, render_sdk
-from .rounds import Plan, Rounds
+from .runs import Runs, Stretch
 from .sandbox import Sandbox
 from .session import Host, Policy, Session
 from .state import Run, RunState
-
-ScopeArgument = Iterable[str | Action] | None
-
-
-class RunOptions(TypedDict, total=False):
-    context: Any
-    """A host object for the policy and for Actions. No model, program or journal sees it."""
-    scope: ScopeArgument
-    """The Actions that this run may see; by default, all."""
-    owner: str | None
-    request_id: str | None
-    planning_protocol: str | None
-    max_rounds: int | None
-    instructions: str | None
-    messages: Iterable[Message | Mapping[str, Any]] | None
-    """The conversation before the task."""
-    output_type: Any
-    """A type or JSON Schema that `run.output` must fit."""
+from .steps import Step
+from .writes import recover
 
 
 class Runtime:
@@ -69,15 +66,15 @@ class Runtime:
         policy: Policy | None = None,
         observers: Iterable[str | Observer] | None = None,
         plugins: Iterable[object] = (),
+        journal: str | os.PathLike[str] | Journal | None = None,
     ) -> None:
         self.catalog = Catalog(actions)
         self.limits = limits or Limits()
         self.plugins = found = Plugins(plugins)
         self.planning_protocol = planning_protocol
-        self.max_rounds = _check_rounds(max_rounds)
+        self.max_rounds = check_rounds(max_rounds)
         self.instructions = instructions
-        if planning_protocol != "structured_plan":
-            lookup(found.get("planners"), "planning protocol", planning_protocol)
+        lookup(found.get("planners"), "planning protocol", planning_protocol)
         self._owns_model = isinstance(model, str)
         self.model = _make_model(found, model) if isinstance(model, str) else model
         self._observers: list[Observer] = [
@@ -94,6 +91,11 @@ class Runtime:
         self._host = Host(
             self.catalog, self.limits, policy, renderer, sandbox, Capacity(self.limits)
         )
+        self._owns_journal = not isinstance(journal, Journal)
+        self.journal = journal if isinstance(journal, Journal) else _make_journal(found, journal)
+        self._runs = Runs(
+            self._host, self.journal, self.model, found.get("planners"), self._observers
+        )
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
@@ -105,31 +107,28 @@ class Runtime:
         await self.close()
 
     async def close(self) -> None:
-        """Stop every worker and call. A closed runtime takes no more work."""
+        """Stop every run, worker and call. A closed runtime takes no more work."""
         self._closed = True
         with anyio.CancelScope(shield=True):
+            await self._runs.close()
             await self._host.sandbox.close()
             for lane in [*self._host.capacity.lanes]:
                 lane.cancel()
             if self._owns_model and self.model:
                 await self.model.close()
+            if self._owns_journal:
+                await self.journal.close()
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Run:
         """Work on `task` until there is an answer, a pause or a failure."""
-        with self._rounds(task, options) as rounds:
-            return await rounds.finish()
+        return await self._run(*self._new(task, None, options))
 
     async def stream(self, task: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """Like `run`, as events; the last holds the Run. Closing the iterator cancels the run."""
-        rounds = self._rounds(task, options)
+        stretch, state = self._new(task, None, options)
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        rounds.session.emit.stream_to(events.put_nowait)
-
-        async def work() -> None:
-            with rounds:
-                await rounds.finish()
-
-        worker = asyncio.create_task(work())
+        stretch.listener = events.put_nowait
+        worker = asyncio.create_task(self._run(stretch, state))
         worker.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -143,13 +142,82 @@ class Runtime:
     @asynccontextmanager
     async def plan(self, task: str, **options: Unpack[RunOptions]) -> AsyncIterator[Plan]:
         """Get the first decision for `task` without running it."""
-        with self._rounds(task, options) as rounds:
-            while rounds.state.status == "running":
+        self._check_open()
+        runs, (stretch, state) = self._runs, self._new(task, None, options)
+        async with runs.holding(stretch):
+            if (found := await runs.take(stretch, state)) is not state:
+                raise RunConflict(f"This request has already been planned, as the run {found.id}.")
+            rounds = runs.begin(stretch, state, resumed=False)
+            while state.status == "running":
                 with rounds.session.lease() as lease:
                     if decision := await rounds.decide(lease):
-                        yield Plan(rounds, decision, lease)
+                        finish = partial(runs.finish, stretch, state, resumed=False)
+                        yield Plan(rounds, decision, lease, finish)
                         return
-            raise ActletError(f"No decision was made ({rounds.state.error})")
+                await rounds.review()
+            raise ActletError(f"No decision was made ({state.error})")
+
+    async def execute_intents(
+        self, intents: Iterable[Mapping[str, Any] | StagedCall], **options: Unpack[RunOptions]
+    ) -> Run:
+        """Run a plan that the host wrote. Its output is each finished step's result, by id.
+
+        Only a `task` intent needs a model. Raises InvalidValue if `intents` are not intents.
+        """
+        if options.get("output_type") is not None:
+            raise ConfigurationError(
+                "A submitted plan has no output_type: its steps are its output."
+            )
+        return await self._run(*self._new("", read_intents(intents), options))
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        owner: str | None = None,
+        context: Any = None,
+        scope: ScopeArgument = None,
+        output_type: Any = None,
+        **replies: Unpack[Replies],
+    ) -> Run:
+        """Go on with a paused or interrupted run: `approve`, `deny`, `answer` or give an `outcome`.
+
+        Raises UnknownRun, or RunConflict if a pending id is stale or the run is at work elsewhere.
+        `scope` can only narrow. In another process, pass `output_type` again or get plain JSON.
+        """
+        self._check_open()
+        stretch = Stretch(context, output_contract(output_type))
+        async with self._runs.holding(stretch):
+            state = await self._runs.take_up(stretch, run_id, owner, replies)
+            narrow(state, scope)
+            return await self._runs.finish(stretch, state, resumed=True)
+
+    def new_state(
+        self, task: str | Iterable[Mapping[str, Any]], **options: Unpack[RunOptions]
+    ) -> RunState:
+        """The first state for a task or for intents, for a host that keeps states itself."""
+        if isinstance(task, str):
+            return self._new(task, None, options)[1]
+        return self._new("", read_intents(task), options)[1]
+
+    async def step(
+        self, state: RunState, *, context: Any = None, interrupted: bool = False
+    ) -> RunState:
+        """The state after one more step, with no journal. Step while its status is `running`.
+
+        Store each state before stepping it. If a step of this very state may have begun before,
+        pass `interrupted`: the writes that it announces then pause the run instead of repeating.
+        """
+        self._check_open()
+        state = RunState.from_json(state.to_json())
+        if interrupted:
+            recover(state)
+        if state.status == "running":
+            stretch = Stretch(context, None)
+            async with self._runs.holding(stretch):
+                resumed = any(turn.steps or turn.progress == "done" for turn in state.history)
+                await self._runs.begin(stretch, state, resumed=resumed).step()
+        return state
 
     async def execute(
         self,
@@ -169,7 +237,7 @@ class Runtime:
         if not isinstance(program, str):
             raise ConfigurationError(f"A program is a str, not {type(program).__name__}.")
         encoded = b"{}" if inputs is None else self._encode_inputs(inputs)
-        run_id = _new_id()
+        run_id = new_id()
         session = self._session(
             run_id,
             request_id or run_id,
@@ -237,50 +305,39 @@ class Runtime:
         emit = Emitter(run_id, request_id, self._observers)
         return Session(self._host, run_id, request_id, owner, context, scope, buffer, emit)
 
-    def _rounds(self, task: str, options: RunOptions) -> Rounds:
-        for unknown in options.keys() - RunOptions.__annotations__.keys():
-            raise TypeError(
-                f"Unknown option {unknown!r}; use {', '.join(RunOptions.__annotations__)}."
-            )
+    def _new(
+        self, task: str, steps: list[Step] | None, options: RunOptions
+    ) -> tuple[Stretch, RunState]:
         protocol = options.get("planning_protocol") or self.planning_protocol
         lookup(self.plugins.get("planners"), "planning protocol", protocol)
-        output_type = options.get("output_type")
-        output = None if output_type in (None, str) else Contract.of(output_type, incoming=True)
-        try:
-            earlier = msgspec.to_builtins([*(options.get("messages") or ())])
-            messages = msgspec.convert(earlier, list[Message])
-        except (TypeError, msgspec.ValidationError) as error:
-            raise ConfigurationError(f"messages: {error}") from error
-        run_id, max_rounds = _new_id(), options.get("max_rounds")
-        state = RunState(
-            id=run_id,
-            request_id=options.get("request_id") or run_id,
-            owner=options.get("owner"),
-            task=task,
-            protocol=protocol,
-            max_rounds=self.max_rounds if max_rounds is None else _check_rounds(max_rounds),
-            instructions="\n\n".join(
+        output, max_rounds = output_contract(options.get("output_type")), options.get("max_rounds")
+        own: RunOptions = {
+            "planning_protocol": protocol,
+            "max_rounds": self.max_rounds if max_rounds is None else max_rounds,
+            "instructions": "\n\n".join(
                 filter(None, (self.instructions, options.get("instructions")))
             ),
-            messages=messages,
-            scope=as_scope(options.get("scope")),
-            output_schema=output.schema if output else None,
+        }
+        return Stretch(options.get("context"), output), first_state(
+            task, steps, options | own, output
         )
-        buffer = Buffer(self.limits, state.buffer)
-        session = self._session(
-            state.id, state.request_id, state.owner, options.get("context"), state.scope, buffer
-        )
-        return Rounds(state, session, self.model, self.plugins.get("planners"), output)
+
+    async def _run(self, stretch: Stretch, new: RunState) -> Run:
+        self._check_open()
+        async with self._runs.holding(stretch):
+            state = await self._runs.take(stretch, new)
+            return await self._runs.finish(stretch, state, resumed=state is not new)
 
 
-def _new_id() -> str:
-    return os.urandom(12).hex()
-
-
-def _check_rounds(max_rounds: int) -> int:
-    if type(max_rounds) is not int or max_rounds < 1:
-        raise ConfigurationError(f"max_rounds must be a positive integer, not {max_rounds!r}.")
-    return max_rounds
+def _make_journal(plugins: Plugins, spec: str | os.PathLike[str] | None) -> Journal:
+    if spec is None:
+        return MemoryJournal()
+    factories = plugins.get("journals")
+    prefix, _, place = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    if not (place and prefix in factories):
+        prefix, place = "sqlite", os.fspath(spec)
+    journal: Journal = lookup(factories, "journal", prefix)(place)
+    return journal
 
 
 def _make_model(plugins: Plugins, spec: str) -> Model:

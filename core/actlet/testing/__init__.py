@@ -1,5 +1,5 @@
 """Test agents without a real model, and providers against the contract."""
 
-from .scripted import ScriptedModel, call, calls, program
+from .scripted import ScriptedModel, call, calls, plan, program
 
-__all__ = ["ScriptedModel", "call", "calls", "program"]
+__all__ = ["ScriptedModel", "call", "calls", "plan", "program"]

@@ -29,6 +29,11 @@ def program(source: str) -> Message:
     return call("run_program", program=source)
 
 
+def plan(*intents: Mapping[str, Any]) -> Message:
+    """A reply that gives the `structured_plan` planner these intents."""
+    return call("submit_plan", intents=intents)
+
+
 class ScriptedModel:
     """Gives its replies in order, and keeps the `requests` that it got.
 

@@ -1,0 +1,47 @@
+"""The stored form of a run: parts small enough that recording a step rewrites no other.
+
+`state`, `turn/<round>`, `step/<round>/<position>`, `call/<round>/<position>` and `buffer/<key>`
+each hold JSON, and none holds another.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from .decisions import Turn
+from .errors import JournalError
+from .records import CallRecord
+from .state import RunState, dump
+from .steps import StepState
+
+
+def encode_part(value: object) -> bytes | None:
+    if isinstance(value, RunState):
+        value = replace(value, history=[], buffer={})
+    elif isinstance(value, Turn):
+        result = value.result and replace(value.result, calls=[])
+        value = [len(value.steps), len(value.calls), replace(value, steps=[], result=result)]
+    return None if value is None else dump(value)
+
+
+def assemble(parts: Mapping[str, bytes]) -> RunState:
+    """Raises JournalError unless the parts make a whole run."""
+    turn_of = msgspec.json.Decoder(tuple[int, int, Turn]).decode
+    step_of = msgspec.json.Decoder(StepState).decode
+    call_of = msgspec.json.Decoder(CallRecord).decode
+    try:
+        state = RunState.from_json(parts["state"])
+        for number in range(1, 1 + sum(key.startswith("turn/") for key in parts)):
+            steps, calls, turn = turn_of(parts[f"turn/{number}"])
+            turn.steps = [step_of(parts[f"step/{number}/{i}"]) for i in range(steps)]
+            # Calls are added without rewriting their turn.
+            calls = max([calls, *(s.call + 1 for s in turn.steps if s.call is not None)])
+            turn.calls.extend(call_of(parts[f"call/{number}/{i}"]) for i in range(calls))
+            state.history.append(turn)
+    except (KeyError, ValueError) as error:
+        raise JournalError(f"The stored run is corrupt: {error!r}") from error
+    for key, value in parts.items():
+        if key.startswith("buffer/"):
+            state.buffer[key.removeprefix("buffer/")] = msgspec.Raw(value)
+    return state

@@ -1,0 +1,102 @@
+"""Open the journal's file: private, durable, and of a format that this code knows."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from actlet import JournalError
+
+VERSION = 1
+APPLICATION_ID = 0x6163746C  # "actl"
+_BUSY_SECONDS = 15.0
+
+_TABLES = (
+    """CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        request TEXT NOT NULL UNIQUE,
+        owner TEXT,
+        status TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        updated_at REAL NOT NULL,
+        holder TEXT,
+        summary TEXT NOT NULL
+    )""",
+    "CREATE INDEX runs_by_age ON runs (created_at)",
+    """CREATE TABLE parts (
+        run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        checksum INTEGER NOT NULL,
+        json TEXT NOT NULL,
+        PRIMARY KEY (run, name)
+    )""",
+)
+
+
+def create_private(path: Path) -> None:
+    """SQLite gives its side files the same permissions."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Closing any descriptor of an existing file would drop this process's SQLite locks on it.
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        pass
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    create_private(path)
+    db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+    try:
+        with transaction(db, "DEFERRED"):
+            new = _is_new(db, path)
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA foreign_keys = ON")
+        db.execute("PRAGMA secure_delete = FAST")
+        if new:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            _use_wal(db)
+            with transaction(db):
+                if _is_new(db, path):
+                    for statement in _TABLES:
+                        db.execute(statement)
+                    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    db.execute(f"PRAGMA user_version = {VERSION}")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection, kind: str = "IMMEDIATE") -> Iterator[None]:
+    db.execute(f"BEGIN {kind}")
+    with db:
+        yield
+
+
+def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return True
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise JournalError(f"{path} is a database, but not an actlet journal; choose another path.")
+    if (found := db.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
+        raise JournalError(
+            f"The journal {path} has format {found}, and this actlet reads format {VERSION}; "
+            "upgrade actlet."
+        )
+    return False
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """This one statement does not wait for a lock, and two processes may create a file at once."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
