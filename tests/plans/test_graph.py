@@ -5,11 +5,11 @@ from typing import TypedDict
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import READ, eventually
-from support.intents import human, reasons, ref, statuses, tool
 
 from actlet import Action, ActionError, InvalidValue, Limits, Runtime, action
 from actlet.events import StepChanged
+from support import READ, eventually
+from support.intents import human, reasons, ref, statuses, tool
 
 
 class Line(TypedDict):

@@ -5,8 +5,6 @@ import threading
 from dataclasses import dataclass
 
 import pytest
-from support import READ, eventually
-from support.intents import human, ids, reasons, ref, statuses, told, tool
 
 from actlet import (
     Action,
@@ -23,6 +21,8 @@ from actlet import (
     action,
 )
 from actlet.testing import ScriptedModel, call, calls, plan, program
+from support import READ, eventually
+from support.intents import human, ids, reasons, ref, statuses, told, tool
 
 
 @pytest.fixture(params=["memory", "sqlite"])

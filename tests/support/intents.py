@@ -3,7 +3,7 @@
 import json
 
 
-def tool(id, name, after=(), when=None, **params):
+def tool(id, name, after=(), /, when=None, **params):
     intent = {"id": id, "intent_type": "tool_call", "tool_name": name, "params": params}
     return intent | {"depends_on": [*after], "when": when}
 
