@@ -1,8 +1,14 @@
 """Describe what ended a program in terms that let a model repair it."""
 
+import mmap
+
 from .bridge import ActionError
 from .source import FILENAME
 from .values import NotJSON
+
+# Untouched address space, given up to report a MemoryError. A second one, raised while the first
+# is being handled, can send CPython round its unwinding loop for ever.
+_RESERVE = mmap.mmap(-1, 4 * 2**20, mmap.MAP_PRIVATE, 0)
 
 _HINTS = (
     ("the JSON object must be str", "Action results are already decoded; drop json.loads."),
@@ -16,6 +22,8 @@ _HINTS = (
 
 def describe(error: BaseException) -> tuple[str, str, int | None]:
     """The kind, the message, and the program's own line."""
+    if isinstance(error, MemoryError):
+        _RESERVE.close()
     while type(error).__name__.endswith("ExceptionGroup"):
         error = error.exceptions[0]  # type: ignore[attr-defined]
     line, trace = None, error.__traceback__
