@@ -178,6 +178,10 @@ class SocketChannel:
         self._stream.on_data = self._early.append
         self._stream.close()
 
+    def end(self) -> None:
+        """As if the worker had closed its socket."""
+        self._stream.close()
+
     async def exit_code(self) -> int | None:
         self._killed = True
         return await self._control.exit_code(self._number)
