@@ -182,8 +182,8 @@ async def test_only_a_replay_safe_call_is_repeated_after_a_crash(server):
     async with opened(s=server.entry(trusted=True)) as (runtime, servers):
         get, put = runtime.catalog.get("s_get"), runtime.catalog.get("s_put")
         assert (await runtime.execute("return await actions.s_get(die='once')")).ok
-        with pytest.raises(ActionError, match="not repeated, and may or may not"):
-            await put(die="always")
+        write = {"intent_type": "tool_call", "tool_name": "s_put", "params": {"die": "always"}}
+        assert [p.kind for p in (await runtime.execute_intents([write])).pending] == ["outcome"]
         with pytest.raises(ActionError, match="was lost"):
             await get(die="always")
         assert (await put())["tool"] == "put" and servers.problems == []

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import uvicorn
+from mcp import StdioServerParameters
 
 GIT = "mcp-server-git==2026.10.19"
 GIT_SDK = "mcp==2.4.1"
@@ -113,3 +114,19 @@ def _install(pin, command):
             subprocess.run([*command, draft], check=True, stdout=sys.stderr)
             draft.rename(home)
     return home
+
+
+def gateway_command(folder, servers=None, *arguments):
+    """How a client starts `actlet mcp` in front of `servers`."""
+    if servers is not None:
+        config = folder / "gateway-config.json"
+        config.write_text(json.dumps({"mcpServers": servers}))
+        arguments = ("--config", config, *arguments)
+    tokens = ["-m", "actlet_cli", "mcp", *map(str, arguments)]
+    return StdioServerParameters(command=sys.executable, args=tokens)
+
+
+def context_bytes(tools):
+    """What a client shows its model of `tools`: names, descriptions and argument schemas."""
+    shown = [[tool.name, tool.description, tool.input_schema] for tool in tools]
+    return len(json.dumps(shown, separators=(",", ":"), ensure_ascii=False).encode())

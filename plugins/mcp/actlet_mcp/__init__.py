@@ -1,15 +1,31 @@
 """MCP tools as Actions (`connect`), and a runtime as an MCP server (`Gateway`)."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from actlet import hookimpl
+
 if TYPE_CHECKING:
     from .config import Problem
+    from .gateway import Gateway
     from .servers import Servers, connect
+    from .serving import http_app
 
-__all__ = ["Problem", "Servers", "connect"]
+__all__ = ["Gateway", "Problem", "Servers", "connect", "http_app"]
 
-_HOMES = {"Problem": "config", "Servers": "servers", "connect": "servers"}
+_HOMES = {
+    "Gateway": "gateway",
+    "Problem": "config",
+    "Servers": "servers",
+    "connect": "servers",
+    "http_app": "serving",
+}
+
+
+@hookimpl
+def actlet_commands() -> Mapping[str, str]:
+    return {"mcp": "actlet_mcp.command:mcp"}
 
 
 def __getattr__(name: str) -> Any:

@@ -111,6 +111,12 @@ class Servers:
         ]
 
     @property
+    def missing(self) -> list[str]:
+        """The servers that have a problem and no tools."""
+        troubled = dict.fromkeys(problem.server for problem in self.problems)
+        return [n for n in troubled if not (n in self._servers and self._servers[n].tools)]
+
+    @property
     def advice(self) -> str | None:
         """How to let programs call these tools, if they can call none."""
         actions = self.actions

@@ -68,9 +68,8 @@ class RemoteTool:
             except ValidationError as error:
                 raise ActionError("The server's reply is not a valid tool result.") from error
         lost = f"The connection to the MCP server {connection.name!r} was lost."
-        if not self.action.replay_safe:
-            lost += " The call was not repeated, and may or may not have taken effect."
-        raise ActionError(lost)
+        # An ActionError means that a call failed. A run pauses on the other, since nobody knows.
+        raise ActionError(lost) if self.action.replay_safe else ConnectionError(lost)
 
 
 def _action_name(server: str, prefix: str | None, tool: str) -> str:

@@ -1,0 +1,63 @@
+"""`actlet mcp`: serve a catalog to any MCP client."""
+
+import os
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from actlet import ConfigurationError
+from actlet_cli.options import RuntimeOptions
+from actlet_cli.terminal import print_note
+
+
+async def mcp(
+    *,
+    config: str | None = None,
+    options: RuntimeOptions | None = None,
+    http: Annotated[bool, Parameter(show_default=False)] = False,
+    host: str | None = None,
+    port: int | None = None,
+    allow_origin: list[str] | None = None,
+) -> None:
+    """Serve MCP tools and Actions to any MCP client, through `run_program`.
+
+    Args:
+        config: A JSON file with `mcpServers`, whose tools are served.
+        http: Serve streamable HTTP, not stdio. The next three options imply it.
+        host: By default 127.0.0.1. Any but loopback needs a token in ACTLET_MCP_TOKEN.
+        port: By default 8000; 0 takes a free one.
+        allow_origin: An Origin header to accept; by default, none is. Repeatable.
+    """
+    # Here, because `actlet --help` imports this module and the MCP SDK is slow to import.
+    from . import serving
+    from .gateway import Gateway
+    from .servers import connect
+
+    options = options or RuntimeOptions()
+    if not (config or options.actions):
+        raise ConfigurationError("There is nothing to serve: give --config, --actions or both.")
+    async with AsyncExitStack() as stack:
+        if http := bool(http or host or port is not None or allow_origin):
+            host, token = host or "127.0.0.1", os.environ.get("ACTLET_MCP_TOKEN")
+            serving.check_exposure(host, token)
+            listener = stack.enter_context(serving.listen(host, 8000 if port is None else port))
+        else:
+            wires = serving.take_stdio()
+        runtime = await stack.enter_async_context(options.open())
+        await runtime.sandbox()
+        servers = None
+        if config:
+            servers = await stack.enter_async_context(connect(config, runtime.catalog))
+        gateway, view = Gateway(runtime, servers), runtime.catalog.view()
+        counts = f"Actions for programs: {len(view.eligible)}; passed through: {len(view.direct)}."
+        if options.actions and not view.eligible:
+            counts += " `actlet sdk` says why programs cannot call an Action."
+        if http and host:
+            url = f"http://{serving.in_url(host)}:{listener.getsockname()[1]}/mcp"
+            print_note(f"{counts} Serving {url}")
+            app = serving.http_app(gateway, host=host, token=token, origins=allow_origin or ())
+            await serving.serve_http(app, listener)
+        else:
+            print_note(f"{counts} Serving on stdio.")
+            await serving.serve_stdio(gateway, *wires)

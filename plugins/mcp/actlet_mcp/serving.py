@@ -1,0 +1,141 @@
+"""Put a gateway on standard input and output, or on HTTP."""
+
+import asyncio
+import hmac
+import ipaddress
+import os
+import re
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO, cast
+
+import anyio
+import uvicorn
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from actlet import ConfigurationError
+
+
+def take_stdio() -> tuple[TextIO, TextIO]:
+    """Keep the two streams for the protocol, from now until the process ends.
+
+    Any other output, from Python, C or a child process, goes to standard error, and any other
+    reader finds no input. The SDK does this only while it serves, but Actions load before that.
+    """
+    wire_in = open(os.dup(0), encoding="utf-8", errors="replace")
+    wire_out = open(os.dup(1), "w", encoding="utf-8", newline="\n")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout.flush()
+    return wire_in, wire_out
+
+
+async def serve_stdio(server: Server[Any], wire_in: TextIO, wire_out: TextIO) -> None:
+    """Until the client closes its end."""
+    async with stdio_server(cast(Any, _lines(wire_in)), anyio.wrap_file(wire_out)) as (read, write):
+        await server.run(read, write, server.create_initialization_options())
+
+
+async def _lines(file: TextIO) -> AsyncIterator[str]:
+    """Read in a daemon thread. The SDK's reader cannot be cancelled, so no signal would end it."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def read() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            try:
+                for line in file:
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+            finally:
+                loop.call_soon_threadsafe(lines.put_nowait, "")
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
+        yield line
+
+
+def check_exposure(host: str, token: str | None) -> None:
+    """Raise ConfigurationError unless `token` will do for `host`."""
+    loopback = host == "localhost"
+    with suppress(ValueError):
+        loopback = ipaddress.ip_address(host).is_loopback
+    if token is None and not loopback:
+        raise ConfigurationError(
+            f"Other machines could reach {host!r}, so it needs a token: "
+            "set ACTLET_MCP_TOKEN for the command, or pass token=."
+        )
+    if token is not None and not re.fullmatch("[!-~]{16,}", token):
+        raise ConfigurationError("A token is at least 16 ASCII characters, with no spaces.")
+
+
+def http_app(
+    server: Server[Any],
+    *,
+    host: str = "127.0.0.1",
+    token: str | None = None,
+    origins: Collection[str] = (),
+) -> Starlette:
+    """An ASGI app that serves `/mcp`, to be bound to `host`. It refuses all other `origins`."""
+    check_exposure(host, token)
+    names = ("localhost", "127.0.0.1", "[::1]", in_url(host))
+    security = TransportSecuritySettings(
+        validate_host=token is None,  # with one, a proxy may stand in front under any name
+        allowed_hosts=[*names, *(f"{name}:*" for name in names)],
+        allowed_origins=[*origins],
+    )
+    app = server.streamable_http_app(transport_security=security)
+    if token is not None:
+        app.add_middleware(_require_token, token)
+    return app
+
+
+def _require_token(app: ASGIApp, token: str) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] != "lifespan":
+            kind, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+            if not (kind.lower() == "bearer" and hmac.compare_digest(given.encode(), expected)):
+                answer = PlainTextResponse("Wrong token.", 401, {"WWW-Authenticate": "Bearer"})
+        await answer(scope, receive, send)
+
+    expected = token.encode()
+    return guarded
+
+
+def in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise ConfigurationError(f"Cannot listen on {in_url(host)}:{port}: {error}") from error
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the command turns signals into cancellation
+
+
+async def serve_http(app: Starlette, listener: socket.socket) -> None:
+    """Until cancelled."""
+    config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+    server = _Uvicorn(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(task)
+    finally:
+        server.should_exit = True
+        await task
