@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -17,14 +18,23 @@ from actlet import ActletError, Failure, Plugins
 from .exits import Exit, judge_error
 from .terminal import print_error, print_json
 
+_GRACE = 10
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """A subcommand is a function, sync or async, that returns its exit code or None."""
     tokens = [*(sys.argv[1:] if arguments is None else arguments)]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    runner = asyncio.Runner()
+    code = _dispatch(tokens, runner)
+    _wind_down(runner, code)
+    return code
+
+
+def _dispatch(tokens: list[str], runner: asyncio.Runner) -> int:
     try:
-        code = _app(tokens)(tokens)
+        code = _app(tokens)(tokens, backend=lambda command: runner.run(_terminable(command)))
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(tokens, Exit.USAGE, f"{error} See --help.")
@@ -47,7 +57,6 @@ def _app(tokens: list[str]) -> App:
         help="Run programs that call your Actions from a sandbox. Start with `actlet demo`.",
         version=lambda: version("actlet"),
         default_parameter=Parameter(negative=()),
-        backend=_run,
         result_action="return_value",
         print_error=False,
         exit_on_error=False,
@@ -61,17 +70,32 @@ def _app(tokens: list[str]) -> App:
     return app
 
 
-def _run(command: Coroutine[Any, Any, Any]) -> Any:
+async def _terminable(command: Coroutine[Any, Any, Any]) -> Any:
     """SIGTERM cancels the command as Ctrl-C does, so that it can stop its workers."""
+    task = asyncio.current_task()
+    assert task is not None
+    with suppress(NotImplementedError, RuntimeError):  # Windows; not the main thread
+        task.get_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    return await command
 
-    async def guarded() -> Any:
-        task = asyncio.current_task()
-        assert task is not None
-        with suppress(NotImplementedError, RuntimeError):  # Windows; not the main thread
-            task.get_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await command
 
-    return asyncio.run(guarded())
+def _wind_down(runner: asyncio.Runner, code: int) -> None:
+    """Nothing can stop a sync Action's thread. It may be mid-write, or it may never return."""
+    closed = threading.Event()
+
+    def watch() -> None:
+        if not closed.wait(1):
+            print_error(f"Waiting {_GRACE} s for an Action to return. Ctrl-C leaves now.")
+            if not closed.wait(_GRACE):
+                os._exit(code)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        runner.close()
+    except KeyboardInterrupt:
+        os._exit(code)
+    finally:
+        closed.set()
 
 
 def _fail(tokens: list[str], code: Exit, message: str) -> int:

@@ -29,9 +29,7 @@ class Display:
         self._calls: dict[str, CallRecord] = {}
         self._round = 0
         self._begin("Starting")
-        self.live = Live(
-            console=console, get_renderable=self._now, transient=True, redirect_stdout=False
-        )
+        self.live = Live(console=console, get_renderable=self._now, transient=True)
 
     def observe(self, event: Event) -> None:
         match event:
