@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import msgspec
+
 from actlet import ModelReply, ModelRequest
-from actlet_remote import CutShort, OnText, RemoteModel, Vendor, server_message
+from actlet_remote import OnText, RemoteModel, Vendor, is_stream, read_stream
 
 _MAX_TOKENS = 32_000
 """The API has no default. Thinking counts towards it; `extra` can change it."""
@@ -32,11 +34,9 @@ class AnthropicModel(RemoteModel):
         response = await client.messages.with_raw_response.create(
             model=self.name, max_tokens=_MAX_TOKENS, stream=True, extra_body=self._extra, **fields
         )
+        if not is_stream(response):
+            await response.close()
+            raise msgspec.ValidationError("it is not a stream of events")
         reply = Reply(on_text)
-        try:
-            async with await response.parse(to=sdk.AsyncStream[object]) as events:
-                async for event in events:
-                    reply.add(event)
-        except sdk.APIError as error:
-            raise CutShort(server_message(error.body or error.message)) from None
+        await read_stream(sdk, await response.parse(to=sdk.AsyncStream[object]), reply.add)
         return reply.finish(prefix)

@@ -1,9 +1,10 @@
 """One request to a Chat Completions server."""
 
+import json
 from typing import Any
 
 from actlet import ModelReply, ModelRequest
-from actlet_remote import CutShort, OnText, RemoteModel, Vendor, server_message
+from actlet_remote import CutShort, OnText, RemoteModel, Vendor, is_stream, read_stream
 
 
 class OpenAIModel(RemoteModel):
@@ -36,15 +37,10 @@ class OpenAIModel(RemoteModel):
             extra_body=fields | self._extra,
         )
         reply = Reply(on_text)
-        if not on_text:
-            reply.add(response.http_response.json())
+        if not (on_text and is_stream(response)):
+            reply.add(json.loads(await response.http_response.aread()))
             return reply.finish()
-        try:
-            async with response.parse(to=sdk.AsyncStream[object]) as chunks:
-                async for chunk in chunks:
-                    reply.add(chunk)
-        except sdk.APIError as error:
-            raise CutShort(server_message(error.body or error.message)) from None
+        await read_stream(sdk, response.parse(to=sdk.AsyncStream[object]), reply.add)
         if not reply.finish_reason:
             raise CutShort("the stream ended early.")
         return reply.finish()

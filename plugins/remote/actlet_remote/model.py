@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import inspect
 import json
 import math
 import re
@@ -14,6 +15,7 @@ import msgspec
 from actlet import ConfigurationError, ModelError, ModelReply, ModelRequest, clip
 
 from .endpoint import NO_KEY, Endpoint, Vendor, origin
+from .reading import CutShort, root_cause, server_message, valid_text
 
 OnText = Callable[[str], None]
 
@@ -31,10 +33,6 @@ class ModelOptions(TypedDict, total=False):
     max_retries: int
     client: Any
     """The SDK's async client, made and closed by the caller."""
-
-
-class CutShort(Exception):
-    """A reply began and did not end. The SDKs retry only what fails before it begins."""
 
 
 class RemoteModel:
@@ -87,7 +85,7 @@ class RemoteModel:
         except sdk.APIStatusError as error:
             problem = self._refusal(error)
         except sdk.APIConnectionError as error:
-            problem = f"could not be reached, or hung up: {_root_cause(error)}"
+            problem = f"could not be reached, or hung up: {root_cause(error)}"
         except CutShort as cut:
             problem = f"cut its reply short, so none of it was used: {cut}"
         except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
@@ -96,6 +94,8 @@ class RemoteModel:
             problem = f"cannot be spoken to: some text is not valid Unicode ({error})."
         except ModelError as error:
             problem = str(error)
+        except Exception as error:  # such as a body that cannot be decompressed
+            problem = f"could not be used: {type(error).__name__}: {error}"
         # Raised out here, so that it does not carry the SDK's error, which holds the request.
         raise ModelError(
             _redact(f"{self.name} at {origin(str(client.base_url))} {problem}", client)
@@ -143,13 +143,16 @@ class RemoteModel:
             "timeout": sdk.Timeout(self._timeout, connect=sdk.DEFAULT_TIMEOUT.connect),
             "max_retries": self._max_retries,
         }
-        client = self._given or self.make_client(sdk, endpoint.key, **options)
-        if client is None and endpoint.is_vendor:
-            raise ModelError(
-                f"{self.name} at {endpoint.origin} needs a key. {endpoint.key_advice()}"
-            )
-        client = client or self.make_client(sdk, NO_KEY, **options)
-        if not asyncio.iscoroutinefunction(client.close):
+        where = f"{self.name} at {endpoint.origin}"
+        try:
+            client = self._given or self.make_client(sdk, endpoint.key, **options)
+            if client is None and not endpoint.is_vendor:
+                client = self.make_client(sdk, NO_KEY, **options)
+        except Exception as error:  # such as a broken profile, proxy or certificate file
+            raise ModelError(f"{where} has no client: {type(error).__name__}: {error}") from None
+        if client is None:
+            raise ModelError(f"{where} needs a key. {endpoint.key_advice()}")
+        if not inspect.iscoroutinefunction(client.close):
             raise ConfigurationError(f"client= takes an async client, not {type(client).__name__}.")
         self.warm_up(client)
         return sdk, client
@@ -183,24 +186,6 @@ class RemoteModel:
         tried = f" after {int(retries) + 1} attempts" if retries != "0" else ""
         advice = " Check the model's name and the base URL." if status == 404 else ""
         return f"answered HTTP {status}{tried}.{advice} It said: {server_message(error.body)}"
-
-
-def server_message(body: Any) -> str:
-    """The text of an error, out of however many objects a server wraps it in."""
-    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
-        body = body["message"] if isinstance(body.get("message"), str) else inner
-    return str(body or "(nothing)")
-
-
-def valid_text(text: str) -> str:
-    """JSON can hold half of a surrogate pair, and a stream can split one in two."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return str(error) or type(error).__name__
 
 
 def _redact(message: str, client: Any) -> str:

@@ -1,0 +1,1 @@
+from support.cli import actlet  # noqa: F401

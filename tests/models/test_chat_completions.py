@@ -1,0 +1,166 @@
+"""The ways in which Chat Completions servers differ."""
+
+import json
+
+import pytest
+
+from actlet import Message, ModelError, ModelRequest, ToolCall, Usage
+from support.model_server import ModelServer, Raw, chunk, run_program
+from support.models import ask, finish, runtime_with
+
+
+def completion(finish_reason="stop", usage=None, **message):
+    return Raw({"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage})
+
+
+def part(name=None, arguments=None, **fields):
+    return {"function": {"name": name, "arguments": arguments}, **fields}
+
+
+async def read(reply, **options):
+    with ModelServer(reply) as server:
+        return await ask(server, "openai", **options)
+
+
+async def written(*messages):
+    with ModelServer("Hello") as server:
+        await ask(server, "openai", ModelRequest(messages))
+    return server.requests[0].body
+
+
+async def test_calls_count_with_finish_reason_stop_and_with_an_object_for_arguments():
+    calls = [part("add", {"a": 2**70, "b": "é"}, id="one"), part("now", None, id="two")]
+    reply = await read(completion("stop", tool_calls=calls))
+    assert reply.message.tool_calls == (
+        ToolCall("one", "add", f'{{"a": {2**70}, "b": "é"}}'),
+        ToolCall("two", "now", ""),
+    )
+
+
+async def test_every_call_gets_an_id_of_its_own():
+    calls = [part("a", "{}"), part("b", "{}"), part("c", "{}", id="x"), part("d", "{}", id="x")]
+    read_calls = (await read(completion(tool_calls=calls))).message.tool_calls
+    assert [call.name for call in read_calls] == [*"abcd"]
+    assert len({call.id for call in read_calls} - {""}) == 4
+
+
+STREAMS = {
+    "interleaved": [
+        part("f", "", index=0, id="a"),
+        part("g", '{"y"', index=1, id="b"),
+        part(None, '{"x": 1}', index=0),
+        part(None, ": 2}", index=1),
+    ],
+    "no index": [
+        part("f", '{"x"', id="a"),
+        part(None, ": 1}"),
+        part("g", '{"y"', id="b"),
+        part(None, ": 2}"),
+    ],
+    "no index or id": [part("f", '{"x"'), part(None, ": 1}"), part("g", '{"y": 2}')],
+    "no index, id and name repeated": [
+        part("f", '{"x"', id="a"),
+        part("g", '{"y": 2}', id="b"),
+        part("f", ": 1}", id="a"),
+    ],
+    "index always 0": [
+        part("f", '{"x": 1}', index=0, id="a"),
+        part("g", '{"y"', index=0, id="b"),
+        part(None, ": 2}", index=0),
+    ],
+    "a new id for each piece": [
+        part("f", '{"x"', index=0, id="a"),
+        part("", ": 1}", index=0, id="b"),
+        part("g", '{"y": 2}', index=1, id="c"),
+    ],
+    "objects": [part("f", {"x": 1}, index=0), part("g", {"y": 2}, index=1)],
+}
+
+
+@pytest.mark.parametrize("parts", STREAMS.values(), ids=STREAMS)
+async def test_streamed_calls_are_put_together(parts):
+    chunks = [{"choices": []}, *(chunk({"tool_calls": [p]}) for p in parts), chunk({}, "stop")]
+    reply = await read(Raw(chunks), on_text=len)
+    calls = [(call.name, json.loads(call.arguments)) for call in reply.message.tool_calls]
+    assert calls == [("f", {"x": 1}), ("g", {"y": 2})]
+
+
+async def test_a_character_split_between_chunks_is_whole_in_the_reply():
+    shown = []
+    chunks = [chunk({"content": "a\ud83d"}), chunk({"content": "\ude00\ud83d"}, "stop")]
+    reply = await read(Raw(chunks), on_text=shown.append)
+    assert reply.message.content == "a😀�"
+    assert "".join(shown).encode().startswith(b"a")
+
+
+async def test_a_server_may_ignore_the_request_to_stream():
+    shown = []
+    reply = await read(completion(content="Hello"), on_text=shown.append)
+    assert (reply.message.content, shown) == ("Hello", ["Hello"])
+
+
+async def test_content_may_be_a_list_of_parts():
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "Hello"}]
+    assert (await read(completion(content=parts))).message.content == "Hello"
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        (None, Usage()),
+        ({"prompt_tokens": 9, "completion_tokens": 2}, Usage(0, 9, 2)),
+        ({"prompt_tokens": 9, "prompt_cache_hit_tokens": 8}, Usage(0, 9, None, 8)),
+    ],
+)
+async def test_only_reported_usage_is_counted(usage, counted):
+    assert (await read(completion(content="Hello", usage=usage))).usage == counted
+
+
+@pytest.mark.parametrize(
+    ("reply", "says"),
+    [
+        (completion(refusal="I cannot."), "declined to answer: I cannot."),
+        (completion("content_filter", content="Half"), "content filter"),
+        (completion("insufficient_system_resource", content="Half"), "cut its reply short"),
+        (Raw({"error": {"message": "No credit"}}), "No credit"),
+    ],
+)
+async def test_a_reply_that_was_stopped_is_no_answer(reply, says):
+    with pytest.raises(ModelError, match=says):
+        await read(reply, max_retries=0)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["run", "stream"])
+async def test_deepseek_gets_its_reasoning_back_and_no_tool_choice(stream):
+    thoughts = ["Let me add that up.", "", None]
+    script = [run_program("return 1", thinking=thought) for thought in thoughts]
+    with ModelServer(*script, "Done.") as server:
+        async with runtime_with(server.model()) as runtime:
+            assert (await finish(runtime, "Add.", stream=stream)).output == "Done."
+    bodies = [request.body for request in server.requests]
+    sent = [m["reasoning_content"] for m in bodies[-1]["messages"] if m["role"] == "assistant"]
+    assert sent == ["Let me add that up.", "", ""]
+    assert not any("tool_choice" in body for body in bodies)
+    for earlier, later in zip(bodies, bodies[1:], strict=False):  # so that a prefix cache hits
+        assert later["tools"] == earlier["tools"]
+        assert later["messages"][:-2] == earlier["messages"]
+
+
+async def test_reasoning_and_signatures_go_back_under_the_servers_own_names():
+    signature = {"google": {"thought_signature": "abc"}}
+    calls = [part("add", "{}", id="a", extra_content=signature)]
+    reply = await read(completion(reasoning="Hm.", tool_calls=calls))
+    [sent] = (await written(reply.message))["messages"]
+    assert (sent["reasoning"], sent["tool_calls"][0]["extra_content"]) == ("Hm.", signature)
+    assert "reasoning_content" not in sent
+
+
+async def test_system_messages_become_one_that_starts_with_the_stable_one():
+    roles = ["system", "system", "user", "system", "user"]
+    body = await written(*(Message(role, str(n)) for n, role in enumerate(roles)))
+    assert [(m["role"], m["content"]) for m in body["messages"]] == [
+        ("system", "0\n\n1\n\n3"),
+        ("user", "2"),
+        ("user", "4"),
+    ]
+    assert "tools" not in body  # an empty list is refused
