@@ -56,7 +56,9 @@ def test_safe_text_is_printable_and_keeps_json_exact(text):
 def test_a_pipe_in_any_locale_gets_utf_8_json_from_a_program_on_stdin():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     program = "return 'é😀'".encode()
-    ended = subprocess.run([*COMMAND, "exec", "-"], input=program, capture_output=True, env=environment)
+    ended = subprocess.run(
+        [*COMMAND, "exec", "-"], input=program, capture_output=True, env=environment
+    )
     assert (ended.returncode, ended.stdout.decode(), ended.stderr) == (0, '"é😀"\n', b"")
 
 

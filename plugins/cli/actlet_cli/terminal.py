@@ -32,8 +32,12 @@ def console(*, stderr: bool = False) -> Console:
     """A rich console that reads no markup in a str. Pass what it prints through `safe`."""
     from rich.console import Console
 
+    class Patient(Console):
+        def on_broken_pipe(self) -> None:
+            self.quiet = True  # rich would exit, from the middle of a run
+
     file = sys.stderr if stderr else sys.stdout
-    return Console(file=file, markup=False, emoji=False, highlight=False)
+    return Patient(file=file, markup=False, emoji=False, highlight=False)
 
 
 def print_text(text: str) -> None:
