@@ -69,7 +69,8 @@ def test_a_closed_pipe_is_no_error_message(actlet, tmp_path, command):
     os.close(reading)
     ended = subprocess.run([*COMMAND, *command.split()], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (ended.returncode, ended.stderr) == (141, b"")
+    assert ended.stderr == b""
+    assert ended.returncode in (0, 141)  # 0 if stdout is unbuffered, and only rich wrote to it
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
