@@ -4,21 +4,22 @@ import asyncio
 import logging
 import os
 import pkgutil
-import secrets
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib.resources import files
+from weakref import WeakSet
 
 import aiodocker
 import anyio
+from aiodocker.containers import DockerContainer
 
 from actlet import Limits, ProviderRefused
 from actlet_worker import bundle
 from actlet_worker.channel import Channel
-from actlet_worker.sockets import Control
+from actlet_worker.sockets import Control, SocketChannel
 
 from . import guest
 from .attachment import Attachment
@@ -34,9 +35,8 @@ class Container:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # Named here, so that it can be removed even if the engine's answer never came.
-        self._name = f"actlet-{secrets.token_hex(8)}"
         self._control: Control | None = None
+        self._sockets: WeakSet[SocketChannel] = WeakSet()
         self._undo = AsyncExitStack()
 
     @property
@@ -44,17 +44,20 @@ class Container:
         return self._attachment.demux.open and (self._control is None or self._control.alive)
 
     def spawn(self) -> Channel:
-        return (self._control or self._attachment.demux).spawn()
+        if self._control is None:
+            return self._attachment.demux.spawn()
+        self._sockets.add(channel := self._control.spawn())
+        return channel
 
     async def start(self, provider: DockerProvider, limits: Limits, layout: Layout) -> None:
         engine, options, mounted = self._engine, provider.options, layout.mounted
         with _private_listener() if mounted else nullcontext() as listener:
             path = listener.getsockname() if listener else None
             async with engine.asking("start a container", patience=6):
-                self._undo.push_async_callback(self._remove)
-                container = await engine.client.containers.create(
-                    specification(provider, limits, layout, path), name=self._name
-                )
+                wanted = specification(provider, limits, layout, path)
+                creating = asyncio.create_task(engine.client.containers.create(wanted))
+                self._undo.push_async_callback(self._remove, creating)
+                container = await asyncio.shield(creating)  # the engine would finish it anyway
                 stream = container.attach(stdin=True, stdout=True, stderr=True)
                 await stream.__aenter__()
                 self._undo.push_async_callback(_close_quietly, stream)
@@ -83,8 +86,14 @@ class Container:
     async def _accept(self, listener: socket.socket) -> bool:
         """The guest connected before it said that it was ready."""
         self._control = control = Control(listener.accept()[0])
-        self._undo.callback(control.close)
-        self._attachment.task.add_done_callback(lambda _: control.close())
+
+        def hang_up(_: object) -> None:
+            """A frozen container would keep its sockets open."""
+            control.close()
+            for channel in [*self._sockets]:
+                channel.end()
+
+        self._attachment.task.add_done_callback(hang_up)
         try:
             await control.start(b"")
         except ProviderRefused:
@@ -95,11 +104,11 @@ class Container:
         self._attachment.task.cancel()
         await asyncio.wait([self._attachment.task])
 
-    async def _remove(self) -> None:
+    async def _remove(self, creating: asyncio.Task[DockerContainer]) -> None:
         """If this fails, the container stops and removes itself, since its stream has closed."""
         try:
             async with self._engine.asking("remove a container"):
-                container = self._engine.client.containers.container(self._name)
+                container = await creating
                 try:
                     await container.delete(force=True, v=True)
                 except aiodocker.DockerError as error:

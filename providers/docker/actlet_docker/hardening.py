@@ -52,6 +52,7 @@ def specification(
     # Twice over, for programs that Actions start and for workers that are still being killed.
     workers = 2 if options["container_per_program"] else 2 * limits.max_programs + options["warm"]
     memory = _BASE_MEMORY + workers * (limits.max_memory_bytes + _WORKER_OVERHEAD)
+    files = 1024 + workers  # the relay has one open for each
     environment = bundle.ENVIRONMENT | dict.fromkeys(_ONE_THREAD, "1")
     mount = {"Type": "bind", "Source": socket_path, "Target": SOCKET, "ReadOnly": True}
     return {
@@ -82,6 +83,7 @@ def specification(
             "Memory": memory,
             "MemorySwap": memory,
             "PidsLimit": _BASE_TASKS + workers * _TASKS_PER_WORKER,
+            "Ulimits": [{"Name": "nofile", "Soft": files, "Hard": files}],
             "NanoCpus": int(layout.cpus * 1e9),
             "LogConfig": {"Type": "none"},  # or programs' data would be kept on the engine's disk
             "Tmpfs": {"/proc": "ro"} if layout.empty_proc else {},

@@ -83,6 +83,7 @@ class ContainerPool(WorkerPool):
             required=report.required + provider.required,
             observed=report.observed | {name: seen[name] for name in provider.required},
             packages=tuple(packages),
+            absent=("full_asyncio",) if report.python == "3.10" else (),  # no TaskGroup
         )
         if "gvisor_kernel" in report.missing:
             return replace(
@@ -109,8 +110,12 @@ class ContainerPool(WorkerPool):
                 layout.mounted
             ):  # a runtime may let the socket connect, yet pass no descriptor over it
                 await run_trusted(partial(self.run_on, container), limits, "return 1")
-        except BaseException:
+        except BaseException as error:
             await container.discard()
+            if layout.mounted and isinstance(error, ProviderRefused):
+                error.fix = (
+                    f'{error.fix or ""} If the socket is at fault, use transport="auto".'.strip()
+                )
             raise
         return container
 
