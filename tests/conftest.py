@@ -29,3 +29,11 @@ def engine():
         return address
     reason = "no test engine: export ACTLET_TEST_ENGINE=$(scripts/test-engine up)"
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_journal(tmp_path_factory):
+    """Commands that tests run stay out of the user's journal."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACTLET_JOURNAL", str(tmp_path_factory.mktemp("journal") / "journal.db"))
+        yield

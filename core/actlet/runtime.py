@@ -318,9 +318,9 @@ class Runtime:
                 filter(None, (self.instructions, options.get("instructions")))
             ),
         }
-        return Stretch(options.get("context"), output), first_state(
-            task, steps, options | own, output
-        )
+        state = first_state(task, steps, options | own, output)
+        state.has_policy = self._host.policy is not None
+        return Stretch(options.get("context"), output), state
 
     async def _run(self, stretch: Stretch, new: RunState) -> Run:
         self._check_open()

@@ -51,6 +51,8 @@ class RunState(msgspec.Struct, kw_only=True, omit_defaults=True):
     messages: list[Message] = []
     """The conversation before the task."""
     scope: frozenset[str] | None = None
+    has_policy: bool = False
+    """It was started under a policy, which a tool that resumes it should insist on."""
     output_schema: dict[str, Any] | None = None
     status: RunStatus = "running"
     history: list[Turn] = []

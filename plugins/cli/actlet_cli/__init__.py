@@ -16,6 +16,8 @@ def actlet_commands() -> Mapping[str, str]:
         "demo": "actlet_cli.demo.command:demo",
         "doctor": "actlet_cli.doctor:doctor",
         "exec": "actlet_cli.execute:execute",
+        "prune": "actlet_cli.journals:prune",
+        "resume": "actlet_cli.resume:resume",
         "run": "actlet_cli.run:run",
         "sdk": "actlet_cli.sdk:sdk",
     }

@@ -8,6 +8,7 @@ import msgspec
 from actlet import CallRecord, Result, Run
 
 from .exits import Exit, judge_run
+from .prompts import describe_pending
 from .terminal import one_line, print_error, print_json, print_note, print_text
 
 _MAX_TRACEBACKS = 3
@@ -30,7 +31,12 @@ def report_run(run: Run, *, json: bool) -> Exit:
     if run.error:
         print_error(str(run.error))
     elif run.status == "paused":
-        print_error(f"The run {run.id} is paused.")
+        print_note("\n".join(map(describe_pending, run.pending)))
+        print_error(
+            f"The run is paused. Go on with `actlet resume {run.id}` and the same --actions, "
+            "--policy and --model, adding --approve ID, --deny ID, --answer ID=TEXT or "
+            "--outcome ID=succeeded|failed|retry."
+        )
     return judge_run(run)
 
 

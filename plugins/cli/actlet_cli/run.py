@@ -2,9 +2,11 @@
 
 from actlet import ConfigurationError
 
+from .journals import JournalOption, journal_path
 from .options import JsonFlag, ModelOption, ProgressFlag, RuntimeOptions, load_model
 from .outcome import report_run
 from .progress import Progress
+from .prompts import converse
 
 
 async def run(
@@ -16,6 +18,7 @@ async def run(
     protocol: str = "programmatic",
     max_rounds: int = 8,
     instructions: str = "",
+    journal: JournalOption = None,
     progress: ProgressFlag = None,
     json: JsonFlag = False,
 ) -> int:
@@ -35,7 +38,10 @@ async def run(
         planning_protocol=protocol,
         max_rounds=max_rounds,
         instructions=instructions,
+        journal=journal_path(journal),
         plugins=[shown],
     ) as runtime:
         finished = await shown.run(runtime, task)
+        if not json:
+            finished = await converse(runtime, finished, shown)
     return report_run(finished, json=json)
