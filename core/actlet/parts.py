@@ -32,7 +32,8 @@ def assemble(parts: Mapping[str, bytes]) -> RunState:
     call_of = msgspec.json.Decoder(CallRecord).decode
     try:
         state = RunState.from_json(parts["state"])
-        for number in range(1, 1 + sum(key.startswith("turn/") for key in parts)):
+        rounds = {key.split("/")[1] for key in parts if key.startswith(("turn/", "step/"))}
+        for number in range(1, 1 + len(rounds)):
             steps, calls, turn = turn_of(parts[f"turn/{number}"])
             turn.steps = [step_of(parts[f"step/{number}/{i}"]) for i in range(steps)]
             # Calls are added without rewriting their turn.

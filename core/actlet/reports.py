@@ -38,7 +38,7 @@ def _direct(turn: Turn, step: StepState, buffer: Buffer, room: int) -> str:
 
 
 def _overview(turn: Turn, buffer: Buffer, budget: int) -> str:
-    """Failures come first but leave room for results; then what else fits."""
+    """Failures come first but leave room for results; within each group, what fits whole."""
     steps, room = turn.steps, budget - 160
     hidden = {i for i, step in enumerate(turn.plan) if _is_intermediate(step, steps[i])}
     failed = [i for i, step in enumerate(steps) if step.status == "failed"]
@@ -50,7 +50,7 @@ def _overview(turn: Turn, buffer: Buffer, budget: int) -> str:
         kept = 0 if group is groups[-1] else room // (2 if group is failed else 8)
         sizes = [_size(turn, steps[i]) + len(steps[i].label) for i in group]
         share = max(_share(sizes, room - kept), min(_MIN_SHARE, room - kept))
-        for index in group:
+        for _, index in sorted(zip(sizes, group, strict=True), key=lambda s: s[0] > share):
             step = steps[index]
             if index in hidden:
                 entry = {"status": "ok", "bytes_not_shown": len(turn.value(step))}

@@ -24,6 +24,7 @@ STEPS_PER_SLICE = 128
 
 _MAX_PROBLEMS = 8
 _MAX_LABEL = 200
+_ASK = ". If only the user knows a value, ask for it with a human intent."
 _CONDITIONAL = {"then", "else", "dependentSchemas", "dependencies"}
 
 
@@ -112,11 +113,17 @@ class Wiring:
             substitute(condition_parts(when), lambda source, _: link(source))
         if self._turn.as_plan:
             arguments = substitute(arguments, note)
+            if not isinstance(arguments, dict) and () not in holes:
+                raise InvalidValue("Its params must be an object.")
         action = self._actions.get(index)
         state.awaits = self._prerequisites(action, upstream) if action else ()
         state.upstream = tuple(sorted(upstream))
         if action and self._turn.as_plan:
-            _check_arguments(action, arguments, holes)
+            try:
+                _check_arguments(action, arguments, holes)
+            except InvalidValue as error:
+                missing = () not in holes and set(action.binder.required).difference(arguments)
+                raise InvalidValue(f"{error}{_ASK if missing else ''}") from None
         if step.kind != "tool_call" and not step.text.strip():
             raise InvalidValue("Its question or task is empty.")
         if step.kind == "task" and self._depth >= self._limits.max_task_depth:

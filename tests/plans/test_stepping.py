@@ -1,0 +1,62 @@
+"""A host that keeps the states itself, as a workflow engine does."""
+
+import json
+
+import pytest
+
+from actlet import JournalError, Outcome, RunState, Runtime, apply_replies
+from support.crashes import WRITES, effects, shop
+from support.intents import tool
+
+
+async def drive(folder, lost_step=None, approval=False):
+    """Step to the end. The result of one step is lost, so that the step is tried again."""
+    async with shop(folder, approval=approval) as runtime:
+        stored, steps = runtime.new_state("Order.").to_json(), 0
+        while (state := RunState.from_json(stored)).status in ("running", "paused"):
+            for item in state.pending:
+                if item.kind == "approval":
+                    apply_replies(state, approve=[item.id])
+                else:
+                    done = "{name} {n}".format(**item.arguments) in effects(folder)
+                    result = Outcome("succeeded", item.arguments["n"] * 10)
+                    apply_replies(state, outcome={item.id: result if done else "retry"})
+            before = state.to_json()
+            after = await runtime.step(state)
+            assert state.to_json() == before
+            if steps == lost_step:
+                after = await runtime.step(state, interrupted=True)
+            stored, steps = after.to_json(), steps + 1
+    assert (effects(folder), json.loads(state.output)) == (WRITES, {"email": 700, "pack": 700})
+    assert not (folder / "journal.db").exists()
+    return steps
+
+
+@pytest.mark.parametrize("approval", [False, True])
+async def test_trying_any_step_again_repeats_no_write(tmp_path, approval):
+    for lost in range(await drive(tmp_path, approval=approval)):
+        (tmp_path / str(lost)).mkdir()
+        await drive(tmp_path / str(lost), lost, approval)
+
+
+async def test_only_writes_that_can_be_under_way_are_announced():
+    made = []
+
+    async def post(n: int) -> None:
+        made.append(n)
+
+    async with Runtime([post]) as runtime:
+        state = runtime.new_state([tool(f"s{n}", "post", n=n) for n in range(5)])
+        for _ in range(3):
+            state = await runtime.step(state)
+        state = await runtime.step(state, interrupted=True)
+    assert (made, [item.arguments for item in state.pending]) == ([0, 1], [{"n": 2}])
+
+
+@pytest.mark.parametrize(
+    ("stored", "said"),
+    [('{"format": 2}', "upgrade"), ('{"format": 1}', "corrupt"), ("{", "corrupt")],
+)
+def test_a_newer_or_damaged_state_is_refused(stored, said):
+    with pytest.raises(JournalError, match=said):
+        RunState.from_json(stored)

@@ -1,0 +1,132 @@
+"""A plan with writes whose effects outlive a process, and ways for that process to go wrong.
+
+python crashes.py crash|fill FOLDER    runs it in one child for each point of failure
+python crashes.py resume FOLDER RUN ID  waits for a line on stdin, then approves
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from actlet import JournalError, RunConflict, Runtime, action
+from actlet.testing import ScriptedModel, plan
+from actlet_journal import open_journal
+
+WRITES = ["charge 70", "email 70", "pack 70", "reserve 7"]
+REQUEST = {"owner": "ada", "request_id": "order-1"}
+
+
+def _intent(name, tool, n):
+    params = {"name": name, "n": n}
+    return {"id": name, "intent_type": "tool_call", "tool_name": tool, "params": params}
+
+
+def reply(request):
+    results = [message.content for message in request.messages if message.role == "tool"]
+    if not results:
+        return plan(
+            _intent("price", "look", 7),
+            _intent("reserve", "write", {"$from": "price"}),
+            _intent("charge", "write", {"$from": "reserve"}),
+        )
+    if len(results) == 1:  # these two overlap, and use a result from the round before
+        return plan(*(_intent(name, "overlap", {"$from": "reserve"}) for name in ("email", "pack")))
+    return json.dumps({k: v["result"] for k, v in json.loads(results[-1])["steps"].items()})
+
+
+def effects(folder):
+    file = Path(folder, "effects")
+    return sorted(file.read_text().splitlines()) if file.exists() else []
+
+
+def shop(folder, boundary=lambda: None, journal=None, approval=False):
+    async def write(name: str, n: int) -> int:
+        boundary()
+        with Path(folder, "effects").open("a") as file:
+            file.write(f"{name} {n}\n")
+        await asyncio.sleep(0.002)
+        boundary()
+        return n * 10
+
+    async def look(name: str, n: int) -> int:
+        with Path(folder, "reads").open("a") as file:
+            file.write(".")
+        return n
+
+    actions = [
+        action(look, side_effect_level="read", replay_safe=True),
+        action(write, approval_required=approval),
+        action(write, name="overlap", concurrency_mode="parallel"),
+    ]
+    journal = journal or Path(folder, "journal.db")
+    return Runtime(actions, model=ScriptedModel(reply), journal=journal, observers=[])
+
+
+async def crash(folder, point):
+    """Die at one boundary: on either side of a journal operation, or of a write's effect."""
+    passed = itertools.count()
+
+    def boundary():
+        if next(passed) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def guard(operation):
+        async def guarded(*arguments):
+            boundary()
+            result = await operation(*arguments)
+            boundary()
+            return result
+
+        return guarded
+
+    journal = open_journal(str(folder / "journal.db"))
+    for name in ("create", "save", "release"):
+        setattr(journal, name, guard(getattr(journal, name)))
+    await shop(folder, boundary, journal).run("Order.", **REQUEST)
+    return 0
+
+
+async def fill(folder, point):
+    """No file can grow past a size, as on a full disk."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024 + point * 12_000, -1))
+    try:
+        await shop(folder).run("Order.", **REQUEST)
+    except JournalError as error:
+        Path(folder, "error").write_text(str(error))
+        return 1
+    return 0
+
+
+async def resume(folder, run_id, pending_id):
+    async with shop(folder, approval=True) as runtime:
+        await runtime.journal.runs()
+        print("ready", flush=True)
+        sys.stdin.readline()
+        try:
+            print((await runtime.resume(run_id, approve=[pending_id], owner="ada")).status)
+        except RunConflict:
+            print("conflict")
+
+
+def main(mode, root, *rest):
+    if mode == "resume":
+        return asyncio.run(resume(root, *rest))
+    shop(root, journal=open_journal("unused"))  # every child shares these imports
+    for point in range(200):
+        folder = Path(root, str(point))
+        folder.mkdir()
+        if not (child := os.fork()):
+            os._exit(asyncio.run({"crash": crash, "fill": fill}[mode](folder, point)))
+        if not os.waitpid(child, 0)[1]:
+            return
+    sys.exit("The plan never finished.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
