@@ -8,6 +8,7 @@ _LANGUAGE = {
         {"a": [0], "b": [0, 2]},
     ),
     "await in a comprehension": Runs("return [await actions.add(i, 1) for i in range(2)]", [1, 2]),
+    "first match": Runs("return next((n for n in range(9) if n > 2), None)", 3),
     "formatting": Runs("n = 1234.5\nreturn f'{n:,.2f} {n!r:>7} {{}}'", "1,234.50  1234.5 {}"),
     "match": Runs(
         "match await actions.get_order(id=2):\n    case {'id': 1}:\n        return 0\n"

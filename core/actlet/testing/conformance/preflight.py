@@ -16,7 +16,7 @@ _FAULTS = {
     "wrong literal beside a variable": ("n = 1\nreturn await actions.add(n, b=[2])", "integer"),
     "wrong literal in one dict": ("return await actions.add({'a': 1, 'b': None})", "integer"),
     "write": ("return await actions.delete_order(id=1)", "write", "directly"),
-    "stageable write": ("return await actions.refund(id=1)", "write", "stage"),
+    "stageable write": ("return await actions.refund(id=1)", "write", "directly"),
     "staging a read": ("stage.count()", "cannot be staged"),
     "staging bad arguments": ("stage.refund(order=1)", "order", "id"),
     "unawaited len": ("rows = actions.list_orders(); return len(rows)", "await"),

@@ -46,6 +46,7 @@ _FIVES = {
     "name in a variable": 'name = "add"\nreturn await actions[name](a=2, b=3)',
     "getattr": 'return await getattr(actions, "add")(a=2, b=3)',
     "under another name": "plus = actions.add\nreturn await plus(2, 3)",
+    "actions under another name": "api = actions\nreturn await api.add(2, 3)",
     "last call": "await actions.add(a=2, b=3)",
     "last name": "total = await actions.add(a=2, b=3)\ntotal\n# done\n",
     "last function call": "max(await actions.add(a=2, b=3), 0)",
@@ -147,6 +148,27 @@ _ERRORS = {
     ),
     "exception inside a long statement": Fails(
         "return {\n    'a': 1,\n    'b': [][0],\n    'c': 3,\n}", "exception", 3, ("IndexError",)
+    ),
+    "exception past a handler": Fails(
+        "try:\n    for n in (1, 0):\n        x = 1 / n\n        y = x\n"
+        "except KeyError:\n    x = 0\nfinally:\n    y = 0\nreturn x",
+        "exception",
+        3,
+    ),
+    "exception past two handlers": Fails(
+        "def f():\n    try:\n        return [][0]\n    except KeyError:\n        return 0\n"
+        "try:\n    f()\nexcept ValueError:\n    pass",
+        "exception",
+        3,
+    ),
+    "exception in a handler": Fails(
+        "try:\n    1 / 0\nexcept Exception as e:\n    x = e.nope\n    return x", "exception", 4
+    ),
+    "exception in finally": Fails(
+        "try:\n    x = 0\nfinally:\n    1 / x\n    y = 1", "exception", 4
+    ),
+    "refusal past a handler": Fails(
+        "try:\n    await echo({1})\nexcept ActionError:\n    pass", "not_json", 2, ("set",)
     ),
     "exception in a library": Fails("import json\n\njson.loads('{')", "exception", 3, ("JSON",)),
     "failed call": Fails(

@@ -1,0 +1,173 @@
+"""What a program finds in scope. Monty runs this file's source, in globals of its own.
+
+It keeps to Monty's Python, in which a class has no `__getattr__` and an exception has no subclass
+and no attribute. So the translator turns `x.name` into `on(x, "name").name` where it matters.
+"""
+
+import asyncio
+import binascii
+import json
+from typing import Any
+
+from actlet_worker.guest.lossless import why_not_json
+
+ActionError = binascii.Incomplete  # the one plain Exception subclass that nothing else raises
+
+_MAX_NAME = 1000  # past any that the host accepts
+_errors: dict[str, Any] = {}  # by their text, since gather passes on a copy
+_limits: dict[str, int] = {}
+_saved: dict[str, bytes] = {}
+_buffer: dict[str, Any] = {}
+_host: dict[str, Any] = {}
+_last: dict[str, Any] = {"error": None, "line": 0, "refusal": None}
+
+
+class Name:
+    """`actions`, `stage`, or something reached from one: `actions.issues.list` is one name."""
+
+    def __init__(self, submit: Any, name: str, line: int) -> None:
+        self.__target__ = submit, name, line
+
+    def __getitem__(self, name: str) -> "Name":
+        submit, prefix, line = self.__target__
+        if not isinstance(name, str):
+            raise TypeError("Actions are looked up by name; they cannot be listed or indexed")
+        return Name(submit, f"{prefix}.{name}" if prefix else name, line)
+
+    def __call__(*args: Any, **kwargs: Any) -> Any:  # an Action may have a parameter `self`
+        submit, name, line = args[0].__target__
+        positional = _encode(args[1:], "arguments") if args[1:] else ""
+        keywords = _encode(kwargs, "arguments")
+        _bound(len(positional) + len(keywords), "A call's JSON", "max_argument_bytes")
+        return submit(name[:_MAX_NAME], positional, keywords, int(line))
+
+
+class Fields:
+    """Stands in for what cannot hold attributes."""
+
+
+def on(target: Any, name: str) -> Any:
+    if isinstance(target, Name) and not name.startswith("__"):
+        setattr(target, name, target[name])
+    elif name in ("action", "status", "message") and isinstance(target, ActionError):
+        text = str(target)
+        return _errors.get(text) or _fields(action=text, status="failed", message=text)
+    elif name == "__name__" and target is ActionError:
+        return _fields(__name__="ActionError")
+    return target
+
+
+def _fields(**values: Any) -> Fields:
+    fields = Fields()
+    for name, value in values.items():
+        setattr(fields, name, value)
+    return fields
+
+
+async def _call(name: str, positional: str, keywords: str, line: int) -> Any:
+    answer = await _host["call"](name, positional, keywords, line)
+    if isinstance(answer, bytes):
+        return json.loads(answer)
+    text, action, status, message = answer
+    _errors[text] = _fields(action=action, status=status, message=message)
+    raise ActionError(text)
+
+
+def _stage(name: str, positional: str, keywords: str, line: int) -> Any:
+    _host["stage"](name, positional, keywords, line)
+    return _nothing()  # staging needs no `await`, but one does no harm
+
+
+async def _nothing() -> None:
+    pass
+
+
+async def _outcome(awaitable: Any) -> Any:
+    try:
+        return await awaitable
+    except Exception as error:
+        return error
+
+
+def _gather(*awaitables: Any, return_exceptions: bool) -> Any:
+    return asyncio.gather(*[_outcome(a) if return_exceptions else a for a in awaitables])
+
+
+def _encode(value: Any, name: str) -> str:
+    if problem := why_not_json(value, name, _limits["max_depth"]):
+        _last["refusal"] = problem
+        raise TypeError(problem)
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=list)
+
+
+def _bound(size: int, what: str, name: str) -> None:
+    """The host checks too, but only once it has received the value."""
+    if size > _limits[name]:
+        message = f"{what} is about {size:,} bytes; {name} is {_limits[name]:,}."
+        _host["fail"]("limit", message, 0)
+        raise SystemExit
+
+
+def _save() -> None:
+    changes = {key: "" for key in _saved if key not in _buffer}
+    _encode(dict.fromkeys(_buffer), "buffer")
+    for key, value in _buffer.items():
+        text = _encode(value, f"buffer[{key!r}]")
+        # The host writes some numbers differently, so other bytes need not be a change.
+        if key not in _saved or text != _encode(json.loads(_saved[key]), "buffer"):
+            _bound(len(text), "A buffer value", "max_return_bytes")
+            changes[key] = text
+    for key, text in changes.items():
+        _host["store"](key[:_MAX_NAME], text)
+
+
+def _finish(outcome: tuple[Any, int, bool]) -> None:
+    value, line, meant = outcome
+    _save()
+    try:
+        text = _encode(value, "result") if meant or value is not None else ""
+    except TypeError as error:
+        _host["fail"]("not_json", str(error), int(line))
+    else:
+        _bound(len(text), "The return value", "max_return_bytes")
+        _host["finish"](text)
+
+
+def _note(error: BaseException, line: int) -> None:
+    if error is not _last["error"]:
+        _last.update(error=error, line=int(line))
+
+
+def _after_failure() -> None:
+    _host["note"](_last["line"], _last["refusal"])
+    _save()
+
+
+def _exit(code: object = None) -> None:
+    raise SystemExit
+
+
+def set_up(host: Any, inputs: bytes, saved: dict[str, bytes], limits: dict[str, int]) -> Any:
+    _host.update(zip(("call", "stage", "store", "finish", "fail", "note"), host))  # noqa: B905
+    _limits.update(limits)
+    _saved.update(saved)
+    _buffer.update({key: json.loads(value) for key, value in saved.items()})
+    return (
+        Name(_call, "", 0),
+        Name(_stage, "", 0),
+        json.loads(inputs),
+        _buffer,
+        ActionError,
+        _exit,
+        _exit,
+        lambda target, name, *default: getattr(on(target, name), name, *default),
+        lambda target, name: hasattr(on(target, name), name),
+        lambda line: Name(_call, "", line),
+        lambda line: Name(_stage, "", line),
+        on,
+        _gather,
+        iter,
+        _finish,
+        _note,
+        _after_failure,
+    )

@@ -1,0 +1,71 @@
+"""Start Monty and probe it. Nothing of Monty is imported before that."""
+
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from actlet import (
+    Canary,
+    ConfigurationError,
+    Job,
+    Limits,
+    ProgramFailed,
+    ProviderRefused,
+    SandboxReport,
+    probe,
+)
+
+from .subset import ABSENT, SUBSET
+
+if TYPE_CHECKING:
+    from .pool import Pool
+
+_INSTALL = 'Run: pip install "pydantic-monty>=1.7,<2"'
+
+
+class MontyProvider:
+    """`warm` is how many workers wait for a program."""
+
+    name = "monty"
+
+    def __init__(self, *, warm: int = 2) -> None:
+        if type(warm) is not int or warm < 0:
+            raise ConfigurationError(f"warm is a number of idle workers, not {warm!r}.")
+        self.default = sys.platform != "linux"
+        self._warm = warm
+        self._pool: Pool | None = None
+
+    async def start(self, limits: Limits) -> SandboxReport:
+        if self._pool:
+            raise ConfigurationError("A provider object serves one runtime at a time.")
+        if not find_spec("pydantic_monty"):
+            raise ProviderRefused("It needs pydantic-monty, which is not installed.", _INSTALL)
+        from .pool import Pool
+
+        with Canary() as canary:
+            self._pool = pool = Pool(limits, self._warm)
+            try:
+                await pool.start()
+            except (OSError, RuntimeError) as error:
+                raise ProviderRefused(f"Monty did not start ({error}).", _INSTALL) from error
+            observed, python = await probe(pool.run, limits, canary)
+        # The host's Python parses each program first, so the older grammar is the one that holds.
+        major, minor = min(sys.version_info[:2], tuple(map(int, python.split("."))))
+        return SandboxReport(
+            provider=self.name,
+            isolation="interpreter",
+            observed=observed,
+            python=f"{major}.{minor}",
+            subset=SUBSET,
+            absent=ABSENT,
+        )
+
+    async def run(self, job: Job) -> bytes | None:
+        if self._pool is None:
+            raise ProgramFailed("cancelled", "The runtime was closed.")
+        return await self._pool.run(job)
+
+    async def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            await pool.close()

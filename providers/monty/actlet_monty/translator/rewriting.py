@@ -1,0 +1,92 @@
+"""Wrap a program as the other providers do, then point it at the prelude where Monty needs help."""
+
+import ast
+from typing import Any
+
+from actlet_worker.guest.outline import Outline
+from actlet_worker.guest.source import FILENAME, Source
+from actlet_worker.guest.wrapping import FUNCTION, wrap
+
+from .marking import mark
+
+_ERROR_FIELDS = frozenset({"action", "status", "message", "__name__"})
+
+
+def translate(text: str, modules: list[str], offer: str) -> tuple[str, Any, Any]:
+    tree, outline = rewrite(text, modules, offer)
+    return ast.unparse(tree), outline.sites, outline.findings
+
+
+def rewrite(text: str, modules: list[str], offer: str) -> tuple[ast.Module, Outline]:
+    """Every node that came from the program keeps its line."""
+    source = Source(text)
+    outline = Outline(source, {*modules, "__future__"}.__contains__, offer)
+    rewriter = _Rewriter(source, outline)
+    tree = wrap(source)
+    # Monty would accept some of what CPython refuses, such as `await` in a plain function.
+    compile(tree, FILENAME, "exec", dont_inherit=True)
+    tree = rewriter.visit(tree)
+    mark(tree)
+    tree.body += [ast.Import([ast.alias(name)]) for name in outline.implicit]
+    tree.body.append(ast.Expr(_call("__finish__", ast.Await(_call(FUNCTION)))))
+    tree.body.append(ast.Pass())  # Monty would send the host a last expression, however large
+    return tree, outline
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, source: Source, outline: Outline) -> None:
+        self._bare = set(outline.bare)
+        self._roots = {"actions", "stage"} - source.bound.keys()
+        uses = [n for name in ("actions", "stage", *self._bare) for n in source.loads.get(name, ())]
+        # Once an Action's name is kept in a variable, any attribute may go on from it.
+        self._everywhere = len(self._roots) < 2 or not all(map(_is_called_at_once, uses))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        line = ast.Constant(node.lineno)
+        if node.id in self._roots:
+            return ast.copy_location(_call(f"__{node.id}__", line), node)
+        if node.id in self._bare:
+            found = ast.Subscript(_call("__actions__", line), ast.Constant(node.id), ast.Load())
+            return ast.copy_location(found, node)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute | ast.Subscript):
+            root = root.value
+        name = getattr(root, "id", "")
+        node.value = self.visit(node.value)
+        if isinstance(node.ctx, ast.Load) and (
+            self._everywhere or node.attr in _ERROR_FIELDS or name in self._roots | self._bare
+        ):
+            node.value = _call("__on__", node.value, ast.Constant(node.attr))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        func = node.func
+        if [k.arg for k in node.keywords] == ["return_exceptions"]:
+            if ast.unparse(func) in ("asyncio.gather", "gather") and "gather" not in self._bare:
+                node.func = ast.copy_location(ast.Name("__gather__", ast.Load()), func)
+        self.generic_visit(node)
+        # Monty makes a list of a generator expression, and `next` refuses a list.
+        if getattr(func, "id", "") == "next" and node.args:
+            if isinstance(node.args[0], ast.GeneratorExp):
+                node.args[0] = _call("__iter__", node.args[0])
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.match_case:
+        """A pattern takes dotted names alone."""
+        pattern, node.pattern = node.pattern, ast.MatchAs()
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+
+def _call(name: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), [*arguments], [])
+
+
+def _is_called_at_once(node: Any) -> bool:
+    while type(node.parent) in (ast.Attribute, ast.Subscript) and node.parent.value is node:
+        node = node.parent
+    return isinstance(node.parent, ast.Call) and node.parent.func is node

@@ -1,0 +1,107 @@
+"""Helper processes that parse programs, since a parser holds the GIL and may take very long."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import anyio.to_thread
+import msgspec
+
+import actlet_worker
+from actlet import Outline, ProgramFailed
+
+from .subset import MODULES, OFFER
+
+_SECONDS = 10  # for one request; a program of the greatest size needs a fraction of one
+_MAX_IDLE = 2
+_PATIENCE = 0.25  # how long to wait for a busy helper before starting another
+# The helper is imported as a top-level package, which spares it the import of actlet.
+_BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; import translator.serving as s; s.main()"
+_PATHS = (os.path.dirname(__file__), os.path.dirname(actlet_worker.__path__[0]))
+
+
+class Translators:
+    def __init__(self) -> None:
+        self._all: set[subprocess.Popen[bytes]] = set()
+        self._idle: asyncio.Queue[subprocess.Popen[bytes]] = asyncio.Queue()
+        self._waiting = 0
+        self._threads = anyio.CapacityLimiter(sys.maxsize)  # not the server's
+
+    async def translate(self, source: str) -> tuple[str, Outline]:
+        """The code for Monty, and what preflight needs. Raises ProgramFailed."""
+        code, sites, findings = await self._ask("translate", source, MODULES, OFFER)
+        return code, msgspec.convert([sites, findings], Outline)
+
+    async def locate(self, source: str, line: int, column: int) -> int | None:
+        """The program's own line, for a place in its code."""
+        found: int | None = await self._ask("locate", source, MODULES, line, column)
+        return found
+
+    def close(self) -> None:
+        for helper in [*self._all]:
+            self._stop(helper)
+
+    async def _ask(self, *request: object) -> Any:
+        helper = await self._take()
+        reply = b""
+        try:
+            reply = await anyio.to_thread.run_sync(
+                _round_trip,
+                helper,
+                msgspec.json.encode([_SECONDS, *request]) + b"\n",
+                abandon_on_cancel=True,
+                limiter=self._threads,
+            )
+        finally:
+            if reply.endswith(b"\n") and self._idle.qsize() < _MAX_IDLE + self._waiting:
+                self._idle.put_nowait(helper)
+            else:
+                self._stop(helper)
+        if not reply.endswith(b"\n"):
+            raise ProgramFailed("crash", "The parser gave up on the program; write it more simply.")
+        failure, answer = msgspec.json.decode(reply)
+        if failure:
+            raise ProgramFailed(*failure)
+        return answer
+
+    async def _take(self) -> subprocess.Popen[bytes]:
+        self._waiting += 1
+        try:
+            with anyio.move_on_after(_PATIENCE):
+                while self._all:
+                    helper = await self._idle.get()
+                    if helper.poll() is None:
+                        return helper
+                    self._stop(helper)
+        finally:
+            self._waiting -= 1
+        # Not asyncio's subprocesses, which the selector loop lacks on Windows.
+        helper = subprocess.Popen(  # noqa: ASYNC220
+            [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *_PATHS],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is the host's to handle
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        self._all.add(helper)
+        return helper
+
+    def _stop(self, helper: subprocess.Popen[bytes]) -> None:
+        self._all.discard(helper)
+        helper.kill()
+        with suppress(OSError), helper:  # which closes its pipes and reaps it
+            pass
+
+
+def _round_trip(helper: subprocess.Popen[bytes], request: bytes) -> bytes:
+    assert helper.stdin and helper.stdout
+    try:
+        helper.stdin.write(request)
+        helper.stdin.flush()
+        return helper.stdout.readline()
+    except (OSError, ValueError):
+        return b""
