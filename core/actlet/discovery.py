@@ -13,9 +13,9 @@ from .rendering import Renderer
 
 DISCOVERY_ACTIONS = ("search_actions", "describe_actions")
 
-_DEFINITION_BYTES = 5000
+_DEFINITION_BYTES = 3500
 """A search defines its best matches, which usually saves the round of asking for them."""
-_DIRECT = "# A program cannot call the following; call them directly."
+_DIRECT = "# The following are for direct calls, not for programs."
 
 
 def describe(view: View, renderer: Renderer, actions: Sequence[Action]) -> str:
@@ -26,7 +26,7 @@ def describe(view: View, renderer: Renderer, actions: Sequence[Action]) -> str:
     return "\n".join([*parts, _DIRECT, renderer.render(direct)] if direct else parts)
 
 
-def summary(action: Action) -> str:
+def _summary(action: Action) -> str:
     """The start of an Action's description, on one line."""
     return clip(" ".join(action.description[:400].split()), 120)
 
@@ -51,7 +51,7 @@ def _build(view: View, renderer: Renderer, in_program: bool) -> tuple[Action, Ac
                 match["direct_only"] = True
             text = renderer.render([action]) if room > 0 else ""
             room -= len(msgspec.json.encode(text))
-            match |= {"definition": text} if room > 0 else {"summary": summary(action)}
+            match |= {"definition": text} if room > 0 else {"summary": _summary(action)}
             matches.append(match)
         return matches
 

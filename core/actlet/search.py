@@ -7,6 +7,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
@@ -20,6 +21,7 @@ _MAX_QUERY_CHARACTERS = 4000
 _MAX_TEXT_CHARACTERS = 8000
 _MAX_TERMS = 128
 _MAX_CLAUSES = 12
+_MAX_SCORED = 2000
 
 # Chinese, Japanese and Thai are written without spaces, and Korean joins its particles on.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
@@ -41,6 +43,7 @@ class SearchIndex:
     def __init__(self, actions: Sequence[Action]) -> None:
         self._actions = actions
         self._rows = {action.name: row for row, action in enumerate(actions)}
+        self._counts: dict[str, int] = {}
         self._database: sqlite3.Connection | None = None
         # Searches take turns: waiting here, unlike in a thread, keeps the host's threads free.
         self._turns = anyio.CapacityLimiter(1)
@@ -67,15 +70,32 @@ class SearchIndex:
         return [self._actions[row] for row in best[:limit]]
 
     def _rank(self, text: str, limit: int) -> list[tuple[int, float]]:
-        terms = [term for term in dict.fromkeys(_terms(text)) if term not in _STOP_WORDS]
-        if not terms:
+        """Only the rarest terms are scored, so the work does not grow with the catalog."""
+        terms = [f'"{term}"' for term in dict.fromkeys(_terms(text)) if term not in _STOP_WORDS]
+        counts = {term: count for term in terms[:_MAX_TERMS] if (count := self._count(term))}
+        rarest = sorted(counts, key=counts.__getitem__)
+        if not rarest:
             return []
-        self._database = self._database or self._build()
-        return self._database.execute(
+        enough = sum(total <= _MAX_SCORED for total in accumulate(map(counts.__getitem__, rarest)))
+        return self._query(
             "SELECT rowid, -bm25(actions, 3, 2, 1) AS score FROM actions WHERE actions MATCH ? "
             "ORDER BY score DESC, rowid LIMIT ?",
-            (" OR ".join(f'"{term}"' for term in terms[:_MAX_TERMS]), limit),
-        ).fetchall()
+            " OR ".join(rarest[: enough or 1]),
+            limit,
+        )
+
+    def _count(self, term: str) -> int:
+        """How many Actions hold `term`."""
+        if term in self._counts:
+            return self._counts[term]
+        [(count,)] = self._query("SELECT count(*) FROM actions WHERE actions MATCH ?", term)
+        if count:  # so that only the catalog's own words take up memory
+            self._counts[term] = count
+        return int(count)
+
+    def _query(self, sql: str, *values: object) -> list[Any]:
+        self._database = self._database or self._build()
+        return self._database.execute(sql, values).fetchall()
 
     def _build(self) -> sqlite3.Connection:
         import sqlite3

@@ -50,6 +50,6 @@ def _group(name: str) -> str:
     """The namespace of a name or, if it has none, its first word that is not a common verb."""
     head, *rest = re.split(r"[./:]|__", name, maxsplit=1)
     if head and rest:
-        return str(head)
-    words = [word.lower() for word in _WORDS.findall(name)] or [name]
+        return head
+    words: list[str] = [word.lower() for word in _WORDS.findall(name)] or [name]
     return next((word for word in words if word not in _VERBS), words[0])

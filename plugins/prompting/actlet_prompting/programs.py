@@ -2,6 +2,7 @@
 
 from actlet import Limits, Renderer, SandboxReport, Tool, View
 
+from .index import fitting
 from .names import PROGRAM_TOOL
 from .offers import Offer
 
@@ -21,7 +22,7 @@ calls with `asyncio.gather`.
 _BUFFER = "Variables do not last; the dict `buffer` keeps JSON for later programs."
 _STAGING = """
 - `stage.name(arg=...)` queues a write, made after the program if approved. Stageable: {names}."""
-_MAX_STAGEABLE = 20
+_STAGEABLE_BYTES = 1000
 
 _PARAMETERS = {
     "type": "object",
@@ -55,7 +56,8 @@ def staging_instructions(view: View) -> str:
 
     def build() -> str:
         names = [action.name for action in view.exposed if action.stageable]
-        shown = names[:_MAX_STAGEABLE] + ["..."] * (len(names) > _MAX_STAGEABLE)
+        shown = fitting(names, _STAGEABLE_BYTES)
+        shown += ["..."] * (len(shown) < len(names))
         return _STAGING.format(names=", ".join(shown)) if names else ""
 
     return view.memo("staging instructions", build)

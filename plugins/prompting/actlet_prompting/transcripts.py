@@ -10,7 +10,8 @@ from actlet import Calls, Message, Round, ToolCall, Turn, canonical
 from .offers import Offer
 from .replies import decode_arguments
 
-_NOT_RUN = "Not run; see the first result. Send this call again if it is still needed."
+_ALL_REFUSED = "Not run; see the first result."
+_LEFT_OVER = "Not run: it cannot share a reply with the calls before it. Send it again if needed."
 
 
 async def messages(round: Round, instructions: str, offer: Offer) -> list[Message]:
@@ -52,8 +53,10 @@ def _replay(turn: Turn) -> Iterator[Message]:
     results = _results(turn, calls)
     if not calls:
         yield Message("user", results[0])
+    some_ran = turn.result and (turn.result.calls or turn.result.record)
+    not_run = _LEFT_OVER if some_ran else _ALL_REFUSED
     for index, call in enumerate(calls):
-        result = results[index] if index < len(results) else _NOT_RUN
+        result = results[index] if index < len(results) else not_run
         yield Message("tool", result, tool_call_id=call.id)
 
 

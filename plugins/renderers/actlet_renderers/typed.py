@@ -117,7 +117,7 @@ class Types:
 
     def _reference(self, reference: str) -> str:
         target = follow(self._root, reference)
-        hint = reference.rpartition("/")[2] or "root"
+        hint = reference.rpartition("/")[2].strip("#") or "root"
 
         def write(name: str) -> str:
             self._referred[reference] = name  # first, since a type may refer to itself
