@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actlet import Action, Runtime
 from tests.support.model_server import ModelServer, Request, Say, run_program
+
+from actlet import Action, Runtime
 
 from ..harness import interleave, table
 from ..workloads import ACTIONS, READ, get_customer
@@ -95,15 +96,18 @@ async def _command(*arguments: str) -> int | None:
     return await process.wait()
 
 
+def _write_files(folder: Path) -> tuple[Path, Path]:
+    program, inputs = folder / "program.py", folder / "inputs.json"
+    program.write_text(SMALL)
+    inputs.write_text(json.dumps({"rows": [{"id": n, "note": "x" * 80} for n in range(50_000)]}))
+    return program, inputs
+
+
 async def _commands() -> dict[str, float]:
     actlet = partial(_command, str(Path(sys.executable).with_name("actlet")))
     actions = "--actions=benchmarks.workloads"
     with tempfile.TemporaryDirectory() as folder, _server(SMALL, ANSWER) as server:
-        program, inputs = Path(folder, "program.py"), Path(folder, "inputs.json")
-        program.write_text(SMALL)
-        inputs.write_text(
-            json.dumps({"rows": [{"id": n, "note": "x" * 80} for n in range(50_000)]})
-        )
+        program, inputs = _write_files(Path(folder))
         commands = {
             "python -c 'import actlet'": partial(_command, sys.executable, "-c", "import actlet"),
             "actlet --help": partial(actlet, "--help"),

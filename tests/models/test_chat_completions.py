@@ -1,6 +1,7 @@
 """The ways in which Chat Completions servers differ."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -99,6 +100,11 @@ async def test_a_server_may_ignore_the_request_to_stream():
     assert (reply.message.content, shown) == ("Hello", ["Hello"])
 
 
+async def test_a_stream_may_be_labelled_as_plain_text():
+    stream = Raw([chunk({"content": "Hello"}, "stop")], headers={"content-type": "text/plain"})
+    assert (await read(stream, on_text=len)).message.content == "Hello"
+
+
 async def test_content_may_be_a_list_of_parts():
     parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "Hello"}]
     assert (await read(completion(content=parts))).message.content == "Hello"
@@ -141,7 +147,7 @@ async def test_deepseek_gets_its_reasoning_back_and_no_tool_choice(stream):
     sent = [m["reasoning_content"] for m in bodies[-1]["messages"] if m["role"] == "assistant"]
     assert sent == ["Let me add that up.", "", ""]
     assert not any("tool_choice" in body for body in bodies)
-    for earlier, later in zip(bodies, bodies[1:], strict=False):  # so that a prefix cache hits
+    for earlier, later in pairwise(bodies):  # so that a prefix cache hits
         assert later["tools"] == earlier["tools"]
         assert later["messages"][:-2] == earlier["messages"]
 

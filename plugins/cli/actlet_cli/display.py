@@ -28,7 +28,7 @@ class Display:
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
         self._calls: dict[str, CallRecord] = {}
         self._round = 0
-        self._begin("Starting")
+        self._activity, self._since, self._text = "Starting", monotonic(), ""
         self.live = Live(console=console, get_renderable=self._now, transient=True)
 
     def observe(self, event: Event) -> None:

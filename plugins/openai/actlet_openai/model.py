@@ -29,7 +29,7 @@ class OpenAIModel(RemoteModel):
         fields: dict[str, Any] = {"tools": tools(request)} if request.tools else {}
         if on_text:
             fields["stream_options"] = {"include_usage": True}
-        # Raw, since servers stray from the SDK's types, and building those costs more than the rest.
+        # Raw, since servers stray from the SDK's types, which are also slow to build.
         response = await client.chat.completions.with_raw_response.create(
             model=self.name,
             messages=messages(request),

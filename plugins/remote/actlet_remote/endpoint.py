@@ -50,10 +50,9 @@ class Endpoint:
             return {}
         lines = os.environ.get(f"{self._prefix}_CUSTOM_HEADERS", "").split("\n")
         names = [line.partition(":")[0].strip() for line in lines if ":" in line]
-        omitted = dict.fromkeys([*names, *self._vendor.account_headers], omit)
         return {
             name: f"Bearer {self.key}" if name.lower() == "authorization" else omit
-            for name in omitted
+            for name in (*names, *self._vendor.account_headers)
         }
 
     def key_advice(self) -> str:

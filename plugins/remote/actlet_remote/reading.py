@@ -9,7 +9,9 @@ class CutShort(Exception):
 
 
 def is_stream(response: Any) -> bool:
-    return "text/event-stream" in response.headers.get("content-type", "")
+    """By what it is not: streams go by several types, and Bedrock's is not even text."""
+    kind = response.headers.get("content-type", "")
+    return "json" not in kind and "html" not in kind
 
 
 async def read_stream(sdk: Any, stream: Any, add: Callable[[object], None]) -> None:
