@@ -113,7 +113,7 @@ async def test_closing_during_start_leaves_nothing(bench, alone):
 @pytest.fixture(scope="module")
 def own_engine(engine):
     """A second engine, which no other test uses. Its sockets need a short path."""
-    with tempfile.TemporaryDirectory(prefix="engine-", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix="actlet-engine.", dir="/var/tmp") as folder:
 
         def control(verb):
             return subprocess.check_output([SCRIPT, verb, folder], text=True).strip()

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+from contextlib import suppress
 
 from aiodocker.stream import Stream
 
@@ -16,6 +17,11 @@ logger = logging.getLogger("actlet")
 _STDOUT = 1
 _NOISE_BYTES = 2000
 _MISSED_PINGS = 6  # counted, not timed, so that a host that was suspended does not misjudge
+
+
+async def close_stream(stream: Stream) -> None:
+    with suppress(AssertionError, OSError):  # aiodocker raises these if the engine hung up first
+        await stream.close()
 
 
 class Attachment:
@@ -50,6 +56,7 @@ class Attachment:
             self.demux.close()
             if not self.ready.done():
                 self.ready.set_result(False)
+            await close_stream(self._stream)
 
     async def _read(self) -> None:
         while message := await self._stream.read_out():

@@ -7,7 +7,7 @@ import pkgutil
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from functools import cache
 from importlib.resources import files
 from weakref import WeakSet
@@ -22,7 +22,7 @@ from actlet_worker.channel import Channel
 from actlet_worker.sockets import Control, SocketChannel
 
 from . import guest
-from .attachment import Attachment
+from .attachment import Attachment, close_stream
 from .engine import Engine
 from .hardening import SOCKET, Layout, specification
 from .provider import DockerProvider
@@ -60,7 +60,7 @@ class Container:
                 container = await asyncio.shield(creating)  # the engine would finish it anyway
                 stream = container.attach(stdin=True, stdout=True, stderr=True)
                 await stream.__aenter__()
-                self._undo.push_async_callback(_close_quietly, stream)
+                self._undo.push_async_callback(close_stream, stream)
                 try:
                     await container.start()
                 except aiodocker.DockerError as error:
@@ -116,11 +116,6 @@ class Container:
                         await container.wait(condition="removed")
         except ProviderRefused as refusal:
             logger.debug("%s", refusal)
-
-
-async def _close_quietly(stream: aiodocker.stream.Stream) -> None:
-    with suppress(AssertionError, OSError):  # aiodocker raises these if the engine hung up first
-        await stream.close()
 
 
 @contextmanager

@@ -39,7 +39,8 @@ def layouts(provider: DockerProvider, info: dict[str, Any], is_local: bool) -> l
     mounts = [options["transport"] == "socket"]
     if options["transport"] == "auto" and is_local and (not gvisor or "host-uds" in runtime):
         mounts.insert(0, True)
-    cpus = min(options["cpus"], info["NCPU"])
+    # A rootless engine may be unable to limit CPU, and would refuse the container.
+    cpus = min(options["cpus"], info["NCPU"]) if info["CpuCfsQuota"] else 0
     found = [Layout(cpus, mounted, empty_proc=gvisor) for mounted in mounts]
     # A runtime that only calls itself runsc must start, so that the probe can say what it is.
     return [*found, Layout(cpus, mounts[-1], empty_proc=False)] if gvisor else found
