@@ -24,6 +24,7 @@ class MemoryJournal(Journal):
     """Past either bound it forgets the oldest runs, those with a `request_id` last.
 
     A paused or running run is never forgotten: if those alone fill it, it refuses new runs.
+    `max_bytes` leaves out running runs, so that one large run cannot turn others away.
     """
 
     def __init__(self, *, max_runs: int = 10_000, max_bytes: int = 128 * MIB) -> None:
@@ -53,6 +54,7 @@ class MemoryJournal(Journal):
         if entry is None or entry.holder:
             return False
         entry.holder = holder
+        self._size -= entry.size
         self._evictable(entry).pop(run_id, None)
         return True
 
@@ -60,22 +62,23 @@ class MemoryJournal(Journal):
         entry = self._entries.get(summary.id)
         if entry is None or entry.holder != holder:
             raise JournalError(f"The run {summary.id} is no longer held here.")
-        entry.summary, grown = summary, 0
+        entry.summary = summary
         for key, data in parts.items():
-            grown += len(data or b"") - len(entry.parts.pop(key, b""))
+            entry.size += len(data or b"") - len(entry.parts.pop(key, b""))
             if data is not None:
                 entry.parts[key] = data
-        entry.size += grown
-        self._size += grown
 
     async def release(self, run_id: str, holder: str) -> None:
         entry = self._entries.get(run_id)
         if entry and entry.holder == holder:
             entry.holder = None
+            self._size += entry.size
             if entry.summary.status == "running":
                 entry.summary = replace(entry.summary, status="interrupted")
             if entry.summary.status != "paused":
                 self._evictable(entry)[run_id] = None
+                if entry.size > self._max_bytes:  # it would push out every other, then itself
+                    self._forget(run_id)
             self._make_room(0)
 
     async def load(self, run_id: str) -> Mapping[str, bytes]:

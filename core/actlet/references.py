@@ -16,6 +16,7 @@ Path = tuple[str | int, ...]
 
 _TEXT_PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?[0-9]{1,9}\])*")
 _PART = re.compile(r"([^.\[\]]+)|\[(-?[0-9]+)\]")
+_OPEN = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref"}
 _ORDERS = {"less_than": operator.lt, "greater_than": operator.gt}
 _TESTS = ("equals", "not_equals", "one_of", *_ORDERS)
 
@@ -41,7 +42,7 @@ def follow(value: Any, source: Path) -> Any:
                 raise _missing(source, count, f"has the keys {clip(str([*value][:20]), 300)}")
         elif not isinstance(value, list):
             raise _missing(source, count, "is neither an object nor an array")
-        elif not (isinstance(part, int) and -len(value) <= part < len(value)):
+        elif not (isinstance(part := _as_index(part), int) and -len(value) <= part < len(value)):
             raise _missing(source, count, f"is an array of {len(value)} items")
         value = value[part]
     return value
@@ -56,19 +57,16 @@ def check_against(root: dict[str, Any] | None, source: Path) -> None:
         if not isinstance(schema, dict):
             return
         kind, known = schema.get("type"), schema.get("properties", {})
-        if kind == "array" and isinstance(part, int):
+        if kind == "array" and isinstance(_as_index(part), int):
             schema = None if "prefixItems" in schema else schema.get("items")
         elif kind in ("array", "string", "integer", "number", "boolean", "null"):
             raise _missing(source, count, f"is of type {kind}")
         elif part in known:
             schema = known[part]
-        elif known and not any(map(schema.get, _OPEN)) and schema.get(_OPEN[0]) != {}:
+        elif known and all(schema.get(word, False) is False for word in _OPEN):
             raise _missing(source, count, f"has the keys {clip(str([*known][:20]), 300)}")
         else:
             return
-
-
-_OPEN = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref")
 
 
 def condition_parts(when: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +84,7 @@ def holds(parts: Mapping[str, Any]) -> bool:
     return all(tests) if tests else bool(value)
 
 
-def describe(source: Path) -> str:
+def _spelt(source: Path) -> str:
     return clip(f"{source[0]}{path_text(source[1:])[1:]}", 200)
 
 
@@ -104,6 +102,11 @@ def _test(name: str, value: Any, other: Any) -> bool:
     return bool(same) == (name == "equals")
 
 
+def _as_index(part: str | int) -> str | int:
+    """Models also write `items[0]` as `items.0`."""
+    return int(part) if isinstance(part, str) and part.isdecimal() and len(part) < 10 else part
+
+
 def _parse(source: object) -> Path:
     if isinstance(source, str) and _TEXT_PATH.fullmatch(source):
         return tuple(key or int(index) for key, index in _PART.findall(source))
@@ -117,4 +120,4 @@ def _parse(source: object) -> Path:
 
 
 def _missing(source: Path, count: int, fact: str) -> InvalidValue:
-    return InvalidValue(f"There is no {describe(source)}: {describe(source[:count])} {fact}.")
+    return InvalidValue(f"There is no {_spelt(source)}: {_spelt(source[:count])} {fact}.")

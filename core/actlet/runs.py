@@ -62,6 +62,7 @@ class Runs:
         self._planners = planners
         self._observers = observers
         self._open: dict[str, Stretch] = {}
+        self._closed = False
         self._leaving: set[asyncio.Task[None]] = set()
         self._types: dict[str, Contract] = {}
         """The output types of runs that paused here. A journal keeps only the schema."""
@@ -151,6 +152,8 @@ class Runs:
         if stretch.rounds or state.status == "running":
             rounds = stretch.rounds or self.begin(stretch, state, resumed=resumed)
             with anyio.CancelScope() as stretch.scope:
+                if self._closed:
+                    stretch.scope.cancel()
                 if resumed:  # this records the replies, before anything follows from them
                     await rounds.review()
                 while state.status == "running":
@@ -172,6 +175,7 @@ class Runs:
 
     async def close(self) -> None:
         """Cancel the runs that are stepping, and wait until they are recorded."""
+        self._closed = True
         stepping = [stretch for stretch in self._open.values() if stretch.scope]
         for stretch in stepping:
             assert stretch.scope is not None

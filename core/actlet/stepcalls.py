@@ -22,7 +22,7 @@ from .resolution import resolve
 from .session import Session
 from .state import RunState
 from .steps import Pending, Step, StepState, StepStatus
-from .writes import ask_outcome, is_journalled, is_unknown, pending_id
+from .writes import ask_outcome, identity, is_journalled, is_unknown, pending_id
 
 _REPEATED = "An identical call has already been made in this run."
 
@@ -55,7 +55,9 @@ class StepCalls:
             if step.status == "running" and step.sent is not None:
                 step.status, step.sent = "waiting", None
                 self._announced.add(index)
-        self._sent = {(s.action, s.sent) for t in state.history for s in t.steps if s.sent}
+        known = lease.view.actions
+        earlier = (s for t in state.history for s in t.steps if s.action in known)
+        self._sent = {identity(known[s.action], s.sent) for s in earlier if s.sent}
         self._room = self._host.limits.max_parallel_subcalls
         self.deferred = False
         """Some write is left for the next step of the run."""
@@ -123,10 +125,11 @@ class StepCalls:
     async def _before_start(self, index: int, action: Action, exact: str, _: CallRecord) -> None:
         step = self._turn.steps[index]
         if not action.replay_safe:
-            repeated = (action.name, exact) in self._sent and action.side_effect_level != "read"
+            same = identity(action, exact)
+            repeated = same in self._sent and action.side_effect_level != "read"
             if repeated and self._caller != "host" and step.approved != exact:
                 raise Refusal("needs_approval", _REPEATED)
-            self._sent.add((action.name, exact))
+            self._sent.add(same)
             step.sent = exact
         step.approved = None
         if self._recorder:

@@ -10,7 +10,7 @@ StepStatus = Literal["waiting", "running", "paused", "ok", "failed", "skipped"]
 UNFINISHED = frozenset(("waiting", "running", "paused"))
 
 
-class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """By default, one direct call. `id` is the planner's label; identity comes from the host."""
 
     action: str
@@ -44,7 +44,7 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the Action was given, if the outcome is unknown."""
 
 
-class StepState(msgspec.Struct, omit_defaults=True):
+class StepState(msgspec.Struct, omit_defaults=True, gc=False):
     label: str
     """The step's `id`, or one that the host made up."""
     action: str = ""

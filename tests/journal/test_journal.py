@@ -144,11 +144,23 @@ async def test_memory_forgets_finished_runs_first_and_never_a_paused_one():
 async def test_memory_is_bounded_in_bytes():
     large = [tool("a", "echo", value="x" * 10_000)]
     async with Runtime([echo], journal=MemoryJournal(max_bytes=20_000)) as runtime:
-        assert (await runtime.execute_intents(large)).status == "completed"
-        assert await runtime.journal.runs() == []
+        small = await runtime.execute_intents([], request_id="small")
+        assert (await runtime.execute_intents(large, request_id="large")).status == "completed"
+        assert [s.id for s in await runtime.journal.runs()] == [small.id]
         await runtime.execute_intents([*large, *ASK])
         with pytest.raises(Overloaded):
             await runtime.execute_intents([])
+
+
+async def test_a_large_run_at_work_turns_no_other_away():
+    async def other() -> str:
+        return (await runtime.execute_intents([])).status
+
+    async with Runtime([echo, other], journal=MemoryJournal(max_bytes=5000)) as runtime:
+        run = await runtime.execute_intents(
+            [tool("a", "echo", value="x" * 9000), tool("b", "other")]
+        )
+    assert run.output["b"] == "completed"
 
 
 class Counting(MemoryJournal):

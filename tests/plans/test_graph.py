@@ -45,7 +45,7 @@ async def execute(intents, *more, **options):
 async def test_references_carry_parts_of_results_whatever_the_order_of_the_steps():
     run = await execute(
         [
-            tool("c", "echo", value={"skus": [ref("a.lines[0].sku"), ref("b.lines[-1].sku")]}),
+            tool("c", "echo", value={"skus": [ref("a.lines.0.sku"), ref("b.lines[-1].sku")]}),
             tool("d", "echo", value=ref(["a", "lines", 0])),
             tool("a", "get_order", id=1),
             tool("b", "get_order", id=2),

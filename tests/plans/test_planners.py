@@ -83,6 +83,7 @@ async def test_a_large_plan_shows_failures_and_small_results_and_counts_the_rest
         (Message("assistant", tool_calls=(ToolCall("", "submit_plan", "{"),)), "not a JSON"),
         (ModelReply(plan(tool("a", "text", size=1)), truncated=True), "cut"),
         ('{"intents": [{"intent_type": "tool_call",}]}', "not JSON"),
+        ('I will do this: {"intent_type": "tool_call"}', "does not run"),
     ],
 )
 async def test_a_bad_plan_runs_nothing_and_goes_back_to_the_model(bad, said):

@@ -266,6 +266,16 @@ async def test_an_identical_write_from_the_model_needs_approval(journal, first):
     assert (run.output, bank.paid, len(set(bank.keys))) == ("Done.", [5, 6, 5], 3)
 
 
+async def test_another_spelling_of_the_same_write_is_identical():
+    def send(cents: int, currency: str = "EUR") -> None:
+        pass
+
+    model = ScriptedModel([call("send", cents=5), call("send", currency="EUR", cents=5.0)])
+    async with Runtime([send], model=model) as runtime:
+        run = await runtime.run("Pay.")
+    assert [call.status for call in run.calls] == ["ok", "needs_approval"]
+
+
 async def test_the_host_may_repeat_a_write_in_one_plan_and_the_model_may_not():
     bank, twice = Bank(), [tool("a", "pay", cents=5), tool("b", "pay", cents=5)]
     async with Runtime([bank.action], model=ScriptedModel([plan(*twice)])) as runtime:

@@ -112,6 +112,7 @@ class SqliteJournal(Journal):
                 rows = db.execute(query, [before, unfinished]).fetchall()
                 old = [[id] for id, holder in rows if not self._presence.is_live(holder)]
                 db.executemany("DELETE FROM runs WHERE id = ?", old)
+                self._presence.sweep()
             db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
             return len(old)
 

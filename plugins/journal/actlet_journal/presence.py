@@ -15,7 +15,7 @@ from .database import create_private
 class Presence:
     def __init__(self, journal: Path) -> None:
         self._folder = journal.with_name(f"{journal.name}-holders")
-        self._name = os.urandom(12).hex()
+        self._name = ""
         self._lock: sqlite3.Connection | None = None
         self._live: set[str] = set()
 
@@ -24,7 +24,9 @@ class Presence:
         return f"{self._name}:{holder}"
 
     def enter(self, holder: str) -> str:
+        """Call this and `sweep` in a write transaction, or a file could be swept unlocked."""
         if self._lock is None:
+            self._name = os.urandom(12).hex()  # only now, since a server may fork after start-up
             create_private(self._folder / self._name)
             lock = sqlite3.connect(self._folder / self._name, isolation_level=None)
             lock.execute("PRAGMA journal_mode = OFF")
@@ -51,6 +53,11 @@ class Presence:
         with suppress(OSError):
             path.unlink()
         return False
+
+    def sweep(self) -> None:
+        """Delete the files that dead processes left."""
+        for path in self._folder.glob("*"):
+            self.is_live(path.name)
 
     def close(self) -> None:
         if self._lock:

@@ -52,6 +52,8 @@ def _decide(round: Round, offer: Offer, reply: ModelReply) -> Decision:
         raise InvalidValue(f"Put every step in one call of {PLAN_TOOL.name}, alone in its reply.")
     if not calls and '"intent_type"' in message.content and round.output_schema is None:
         plans = _written_out(message.content)
+        if not (plans or round.history):  # said once only: the user may have asked to see a plan
+            raise InvalidValue(f"A plan inside a reply does not run. Call {PLAN_TOOL.name}.")
     if not plans:
         return Answer(message.content, message=message)
     if plans[0].keys() != {"intents"} or not plans[0]["intents"]:
