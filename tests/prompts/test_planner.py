@@ -197,6 +197,13 @@ async def test_fixed_instructions_stay_under_1500_bytes():
     assert len((text + request.tools[0].description).encode()) <= 1500
 
 
+async def test_fixed_instructions_stay_under_1500_bytes_with_the_subset_of_monty():
+    _, [request] = await run(["Hi."], [], {"provider": "monty"})
+    text = request.messages[0].content
+    assert "subset" in text
+    assert len((text + request.tools[0].description).encode()) <= 1500
+
+
 async def test_the_prompt_states_the_limits_and_what_the_sandbox_has():
     limits = Limits(program_timeout=7, max_subcalls=33, max_model_result_bytes=2000)
     _, [request] = await run(["Hi."], runtime={"limits": limits})
