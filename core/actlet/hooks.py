@@ -6,6 +6,7 @@ once for each `Runtime`, in no order that matters: two plugins cannot claim one 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,10 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pluggy
 
 from .errors import ConfigurationError
+from .journal import Journal
+from .memory import MemoryJournal
 
 if TYPE_CHECKING:
     from .events import Observer
-    from .journal import Journal
     from .models import Model
     from .planning import Planner
     from .provider import Provider
@@ -125,3 +127,22 @@ def lookup(registered: Mapping[str, T], kind: str, name: str) -> T:
         known = ", ".join(registered) or "(none)"
         raise ConfigurationError(f"Unknown {kind} {name!r}; the installed ones are: {known}.")
     return registered[name]
+
+
+def make_journal(plugins: Plugins, spec: str | os.PathLike[str] | None) -> Journal:
+    if spec is None:
+        return MemoryJournal()
+    factories = plugins.get("journals")
+    prefix, _, place = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    if not (place and prefix in factories):
+        prefix, place = "sqlite", os.fspath(spec)
+    journal: Journal = lookup(factories, "journal", prefix)(place)
+    return journal
+
+
+def make_model(plugins: Plugins, spec: str) -> Model:
+    prefix, _, name = spec.partition(":")
+    if not name:
+        raise ConfigurationError(f'Write a model as "plugin:name", such as "openai:{spec}".')
+    model: Model = lookup(plugins.get("models"), "model plugin", prefix)(name)
+    return model

@@ -13,6 +13,7 @@ from .contract import Contract
 from .decisions import Calls, Turn
 from .errors import ConfigurationError, InvalidValue
 from .jsonvalue import encode
+from .limits import Limits
 from .models import Message
 from .records import Result
 from .state import FORMAT, RunState, digest
@@ -77,6 +78,18 @@ def first_state(
 
 def output_contract(output_type: Any) -> Contract | None:
     return None if output_type in (None, str) else Contract.of(output_type, incoming=True)
+
+
+def encode_inputs(inputs: Mapping[str, Any], limits: Limits) -> bytes:
+    if not isinstance(inputs, Mapping):
+        raise InvalidValue(f"inputs is a mapping of names, not {type(inputs).__name__}.")
+    try:
+        encoded, _ = encode(inputs)
+    except InvalidValue as error:
+        raise InvalidValue(f"inputs: {error}") from None
+    if len(encoded) > limits.max_result_bytes:
+        raise InvalidValue(f"inputs is over max_result_bytes ({limits.max_result_bytes:,}).")
+    return encoded
 
 
 def narrow(state: RunState, scope: ScopeArgument) -> None:

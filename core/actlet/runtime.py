@@ -15,21 +15,20 @@ from .actions import Action
 from .buffer import Buffer
 from .capacity import Capacity
 from .catalog import Catalog, Scope, as_scope
-from .errors import ActletError, ConfigurationError, InvalidValue, RunConflict
+from .errors import ActletError, ConfigurationError, RunConflict
 from .events import Emitter, Event, Observer
 from .feedback import program_feedback
-from .hooks import Plugins, lookup
+from .hooks import Plugins, lookup, make_journal, make_model
 from .inspection import Plan
 from .intents import read_intents
 from .journal import Journal
-from .jsonvalue import encode
 from .limits import Limits
-from .memory import MemoryJournal
 from .models import Model
 from .options import (
     RunOptions,
     ScopeArgument,
     check_rounds,
+    encode_inputs,
     first_state,
     narrow,
     new_id,
@@ -45,6 +44,7 @@ from .sandbox import Sandbox
 from .session import Host, Policy, Session
 from .state import Run, RunState
 from .steps import Step
+from .wiring import STEPS_PER_SLICE
 from .writes import recover
 
 
@@ -76,7 +76,7 @@ class Runtime:
         self.instructions = instructions
         lookup(found.get("planners"), "planning protocol", planning_protocol)
         self._owns_model = isinstance(model, str)
-        self.model = _make_model(found, model) if isinstance(model, str) else model
+        self.model = make_model(found, model) if isinstance(model, str) else model
         self._observers: list[Observer] = [
             lookup(found.get("observers"), "observer", o) if isinstance(o, str) else o
             for o in (found.get("observers") if observers is None else observers)
@@ -92,7 +92,7 @@ class Runtime:
             self.catalog, self.limits, policy, renderer, sandbox, Capacity(self.limits)
         )
         self._owns_journal = not isinstance(journal, Journal)
-        self.journal = journal if isinstance(journal, Journal) else _make_journal(found, journal)
+        self.journal = journal if isinstance(journal, Journal) else make_journal(found, journal)
         self._runs = Runs(
             self._host, self.journal, self.model, found.get("planners"), self._observers
         )
@@ -168,7 +168,12 @@ class Runtime:
             raise ConfigurationError(
                 "A submitted plan has no output_type: its steps are its output."
             )
-        return await self._run(*self._new("", read_intents(intents), options))
+
+        def read() -> tuple[Stretch, RunState]:
+            return self._new("", read_intents(intents), options)
+
+        large = isinstance(intents, Sequence) and len(intents) > STEPS_PER_SLICE
+        return await self._run(*(await asyncio.to_thread(read) if large else read()))
 
     async def resume(
         self,
@@ -236,7 +241,7 @@ class Runtime:
         """
         if not isinstance(program, str):
             raise ConfigurationError(f"A program is a str, not {type(program).__name__}.")
-        encoded = b"{}" if inputs is None else self._encode_inputs(inputs)
+        encoded = b"{}" if inputs is None else encode_inputs(inputs, self.limits)
         run_id = new_id()
         session = self._session(
             run_id,
@@ -279,19 +284,6 @@ class Runtime:
         elif self._loop is not loop:
             raise ActletError("A runtime belongs to one event loop; make another for this one.")
 
-    def _encode_inputs(self, inputs: Mapping[str, Any]) -> bytes:
-        if not isinstance(inputs, Mapping):
-            raise InvalidValue(f"inputs is a mapping of names, not {type(inputs).__name__}.")
-        try:
-            encoded, _ = encode(inputs)
-        except InvalidValue as error:
-            raise InvalidValue(f"inputs: {error}") from None
-        if len(encoded) > self.limits.max_result_bytes:
-            raise InvalidValue(
-                f"inputs is over max_result_bytes ({self.limits.max_result_bytes:,})."
-            )
-        return encoded
-
     def _session(
         self,
         run_id: str,
@@ -327,22 +319,3 @@ class Runtime:
         async with self._runs.holding(stretch):
             state = await self._runs.take(stretch, new)
             return await self._runs.finish(stretch, state, resumed=state is not new)
-
-
-def _make_journal(plugins: Plugins, spec: str | os.PathLike[str] | None) -> Journal:
-    if spec is None:
-        return MemoryJournal()
-    factories = plugins.get("journals")
-    prefix, _, place = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-    if not (place and prefix in factories):
-        prefix, place = "sqlite", os.fspath(spec)
-    journal: Journal = lookup(factories, "journal", prefix)(place)
-    return journal
-
-
-def _make_model(plugins: Plugins, spec: str) -> Model:
-    prefix, _, name = spec.partition(":")
-    if not name:
-        raise ConfigurationError(f'Write a model as "plugin:name", such as "openai:{spec}".')
-    model: Model = lookup(plugins.get("models"), "model plugin", prefix)(name)
-    return model

@@ -62,7 +62,10 @@ class Wiring:
                     raise InvalidValue("\n".join([*self._problems, "There may be more problems."]))
                 if index % STEPS_PER_SLICE == STEPS_PER_SLICE - 1:
                     await asyncio.sleep(0)
-        self._find_cycle()
+        if len(self._plan) > STEPS_PER_SLICE:
+            await asyncio.to_thread(self._find_cycle)
+        else:
+            self._find_cycle()
         if self._problems:
             raise InvalidValue("\n".join(self._problems))
         return self._states

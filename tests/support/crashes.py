@@ -10,9 +10,10 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
-from actlet import JournalError, RunConflict, Runtime, action
+from actlet import JournalError, MemoryJournal, RunConflict, Runtime, action
 from actlet.testing import ScriptedModel, plan
 from actlet_journal import open_journal
 
@@ -117,7 +118,8 @@ async def resume(folder, run_id, pending_id):
 def main(mode, root, *rest):
     if mode == "resume":
         return asyncio.run(resume(root, *rest))
-    shop(root, journal=open_journal("unused"))  # every child shares these imports
+    with tempfile.TemporaryDirectory() as scratch:  # every child shares what this imports
+        asyncio.run(shop(scratch, journal=MemoryJournal()).run("Order."))
     for point in range(200):
         folder = Path(root, str(point))
         folder.mkdir()
