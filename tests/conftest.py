@@ -37,3 +37,11 @@ def own_journal(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACTLET_JOURNAL", str(tmp_path_factory.mktemp("journal") / "journal.db"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_engine(tmp_path_factory):
+    """Whatever tries every provider, as `actlet doctor` does, must not reach the user's engine."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", f"unix://{tmp_path_factory.getbasetemp()}/no-engine")
+        yield
