@@ -120,8 +120,8 @@ async def _commands() -> dict[str, float]:
             "actlet demo": partial(actlet, "demo"),
         }
         for api in APIS:
-            model = f"--model={server.model(api)}"
-            commands[f"actlet run, {api}"] = partial(actlet, "run", "Go.", actions, model)
+            options = [actions, f"--model={server.model(api)}", f"--journal={folder}/journal.db"]
+            commands[f"actlet run, {api}"] = partial(actlet, "run", "Go.", *options)
         return await interleave(commands, 3, 0)
 
 
