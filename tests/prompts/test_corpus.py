@@ -7,8 +7,6 @@ from actlet.testing import program
 
 
 async def test_model_written_programs_are_right_at_the_first_attempt():
-    if not any(corpus.PROGRAMS.glob("*.txt")):
-        pytest.skip("tests/corpus/programs holds no program")
     wrong, total = [], 0
     for name in corpus.CATALOGS:
         tasks = corpus.tasks(name)
