@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
-
-import anyio.to_thread
 
 from .actions import Action
 from .errors import Overloaded
@@ -30,12 +29,19 @@ def enclosing_calls() -> tuple[Call, ...]:
     return () if call is None else tuple(c for c in (call, *call.enclosing) if c.lane is not None)
 
 
+def _guarded(func: Callable[[], Any]) -> Any:
+    try:
+        return func()
+    except StopIteration as error:  # a future cannot carry it, and would never settle
+        raise RuntimeError("The function raised StopIteration.") from error
+
+
 class Capacity:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._gates: WeakKeyDictionary[Action, asyncio.Semaphore] = WeakKeyDictionary()
         self._programs = asyncio.Semaphore(limits.max_programs)
-        self._threads: dict[int, anyio.CapacityLimiter] = {}
+        self._threads: dict[int, ThreadPoolExecutor] = {}
         self.lanes: set[asyncio.Task[None]] = set()
         """Every task that runs calls, also those that outlive their run."""
         self.programs_running = 0
@@ -52,11 +58,19 @@ class Capacity:
             gate = self._gates[action] = asyncio.Semaphore(size)
         return gate
 
-    async def in_thread(self, call: Call, func: Callable[[], Any]) -> Any:
+    def in_thread(self, call: Call, func: Callable[[], Any]) -> asyncio.Future[Any]:
         depth = len(call.enclosing)  # each depth has its own threads
         if depth not in self._threads:
-            self._threads[depth] = anyio.CapacityLimiter(self._limits.max_threads)
-        return await anyio.to_thread.run_sync(func, limiter=self._threads[depth])
+            self._threads[depth] = ThreadPoolExecutor(self._limits.max_threads, "actlet-action")
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._threads[depth], copy_context().run, _guarded, func)
+
+    def close(self) -> None:
+        """Cancel every call. A thread in an Action goes on, and Python waits for it at exit."""
+        for lane in [*self.lanes]:
+            lane.cancel()
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)
 
     async def admit_program(self, nested: bool) -> None:
         """Wait for a place to run a program; pair with `release_program`."""

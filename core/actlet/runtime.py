@@ -101,6 +101,7 @@ class Runtime:
 
     async def __aenter__(self) -> Runtime:
         self._check_open()
+        anyio.CancelScope()  # loads anyio's backend now, rather than in the first run's time
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -112,8 +113,7 @@ class Runtime:
         with anyio.CancelScope(shield=True):
             await self._runs.close()
             await self._host.sandbox.close()
-            for lane in [*self._host.capacity.lanes]:
-                lane.cancel()
+            self._host.capacity.close()
             if self._owns_model and self.model:
                 await self.model.close()
             if self._owns_journal:

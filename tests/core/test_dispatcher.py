@@ -296,3 +296,21 @@ async def test_overload_queues_to_a_bound_and_then_refuses():
         results = await asyncio.gather(*tasks, return_exceptions=True)
     assert [r.value for r in results[:3]] == [True] * 3
     assert [type(r) for r in results[3:]] == [Overloaded] * 2
+
+
+async def test_stop_iteration_in_a_thread_fails_its_call():
+    @action(**READ)
+    def first() -> int:
+        return next(iter(()))
+
+    assert (await attempt([first], "attempt('first')")).value[1] == "failed"
+
+
+def test_a_stuck_thread_does_not_hold_the_event_loop_open():
+    release = threading.Event()
+    stuck = action(lambda: release.wait(60), name="stuck", returns=bool, timeout=0.05, **READ)
+    try:
+        assert asyncio.run(attempt([stuck], "attempt('stuck')")).value[1] == "timeout"
+        assert any(thread.name.startswith("actlet-action") for thread in threading.enumerate())
+    finally:
+        release.set()

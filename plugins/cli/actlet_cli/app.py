@@ -92,6 +92,9 @@ def _wind_down(runner: asyncio.Runner, code: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     try:
         runner.close()
+        for thread in threading.enumerate():
+            if thread.name.startswith("actlet-action"):
+                thread.join()
     except KeyboardInterrupt:
         os._exit(code)
     finally:
