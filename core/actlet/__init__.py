@@ -8,6 +8,7 @@ from .actions import PROGRAM_RECORD, Action, ActionOptions, Retry, action
 from .binding import is_python_name
 from .buffer import Buffer
 from .calls import Call
+from .capacity import Load
 from .catalog import Catalog, View
 from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Turn
 from .discovery import describe, discovery_actions
@@ -25,7 +26,7 @@ from .errors import (
     StaleDecision,
     UnknownRun,
 )
-from .events import Event, Observer
+from .events import Event, LateObserver, Observer
 from .hooks import Plugins, hookimpl
 from .inspection import Plan
 from .intents import read_intents
@@ -85,7 +86,9 @@ __all__ = [
     "JournalError",
     "JournalStatus",
     "Json",
+    "LateObserver",
     "Limits",
+    "Load",
     "MemoryJournal",
     "Message",
     "Model",

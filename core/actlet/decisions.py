@@ -98,6 +98,20 @@ class Turn(msgspec.Struct, omit_defaults=True):
     def calls(self) -> list[CallRecord]:
         return self.result.calls if self.result else []
 
+    @property
+    def shown(self) -> str:
+        """All that the model is told of this round."""
+        return "\n".join(filter(None, (self.feedback, *self.step_feedback)))
+
+    @property
+    def shown_bytes(self) -> int:
+        return len(self.shown.encode(errors="replace"))
+
+    @property
+    def result_bytes(self) -> int:
+        """The size of all that its calls returned."""
+        return sum([len(call.result_json) for call in self.calls if call.ok])
+
     def value(self, step: StepState) -> msgspec.Raw:
         """The result of one of `steps`; null unless it is `ok`."""
         record = None if step.call is None else self.calls[step.call]

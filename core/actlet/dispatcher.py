@@ -196,7 +196,7 @@ class Dispatcher:
             self.peak_active = self._active
         token = current_call.set(call)
         if session.emit.listeners:
-            session.emit(CallStarted, record)
+            session.emit(CallStarted, record, record.attempts)
         try:
             if action.is_async:
                 return await action.func(**arguments)
@@ -260,5 +260,5 @@ class Dispatcher:
         if cause is not None:
             record.detail = clip("".join(traceback.format_exception(cause, limit=-20)), 16_000)
         if self._session.emit.listeners:
-            self._session.emit(CallSettled, record)
+            self._session.emit(CallSettled, record, status)
         call.on_settled(record)

@@ -1,18 +1,23 @@
 """Typed events, for `Runtime.stream` and observers. Nothing in a run depends on them."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from .capacity import Load
 from .decisions import Decision, Turn
 from .models import ModelReply, ModelRequest
 from .provider import SandboxReport
-from .records import CallRecord, Failure, Observation, Result
+from .records import CallRecord, CallStatus, Failure, Observation, Result
 from .state import Run
 from .steps import StepStatus
+
+if TYPE_CHECKING:
+    from .observers import Observers
 
 logger = logging.getLogger("actlet")
 
@@ -43,6 +48,8 @@ class RoundStarted(Event, frozen=True, tag="round.started"):
 class ModelStarted(Event, frozen=True, tag="model.started"):
     model: str
     request: ModelRequest
+    api: str | None = None
+    """Whose API the model speaks, such as `openai`, if it has the attribute `api`."""
 
 
 class ModelText(Event, frozen=True, tag="model.text"):
@@ -56,6 +63,7 @@ class ModelFinished(Event, frozen=True, tag="model.finished"):
     duration: float
     reply: ModelReply | None
     error: Failure | None = None
+    api: str | None = None
 
 
 class PlanReady(Event, frozen=True, tag="action.plan_ready"):
@@ -73,10 +81,13 @@ class CallStarted(Event, frozen=True, tag="call.started"):
     """An attempt begins. Observers get this in the context that the function will run in."""
 
     record: CallRecord
+    attempt: int
 
 
 class CallSettled(Event, frozen=True, tag="call.settled"):
     record: CallRecord
+    status: CallStatus
+    """The record's own changes from `needs_approval` to `denied` if the host refuses."""
 
 
 class StepChanged(Event, frozen=True, tag="step.changed"):
@@ -121,10 +132,24 @@ class RunFinished(Event, frozen=True, tag="run.finished"):
     """
 
     run: Run
+    protocol: str
+    duration: float | None = None
+    """Since `run.started`. None for a repeated request, whose run had already stopped."""
 
 
 class SandboxProbed(Event, frozen=True, tag="sandbox.probed"):
     report: SandboxReport
+
+
+class LoadChanged(Event, frozen=True, tag="load.changed"):
+    """A sample of `Runtime.load`, for late observers only. It belongs to no run."""
+
+    load: Load
+    previous: Load
+    """What this observer was told last by this runtime, so that several runtimes add up."""
+
+
+Listener = Callable[[Event], None]
 
 
 class Observer(Protocol):
@@ -136,25 +161,35 @@ class Observer(Protocol):
     def observe(self, event: Event) -> None: ...
 
 
+class LateObserver(Protocol):
+    """Gets every event some milliseconds late, in order, so that no result waits for it.
+
+    A record has moved on by then. An observer may have both methods, and `enabled` covers both.
+    """
+
+    def observe_later(self, event: Event) -> None: ...
+
+
+def notify(listeners: Iterable[Listener], event: Event) -> None:
+    for listener in listeners:
+        try:
+            listener(event)
+        except (Exception, asyncio.CancelledError, SystemExit):
+            logger.exception("An observer failed on %s; the run goes on.", event.type)
+
+
 class Emitter:
     """Sends one run's events. Check `listeners` first where building an event would cost."""
 
-    def __init__(self, run_id: str, request_id: str, observers: Iterable[Observer]) -> None:
+    def __init__(self, run_id: str, request_id: str, observers: "Observers | None") -> None:
         self._run_id = run_id
         self._request_id = request_id
-        self.listeners: list[Callable[[Event], None]] = [
-            o.observe for o in observers if getattr(o, "enabled", True)
-        ]
+        self.listeners = observers.listeners() if observers else []
         self.streaming = False
 
-    def stream_to(self, listener: Callable[[Event], None]) -> None:
+    def stream_to(self, listener: Listener) -> None:
         self.listeners.append(listener)
         self.streaming = True
 
     def __call__(self, kind: Callable[..., Event], *fields: Any) -> None:
-        event = kind(*fields, run_id=self._run_id, request_id=self._request_id)
-        for listener in self.listeners:
-            try:
-                listener(event)
-            except Exception:
-                logger.exception("An observer failed on %s; the run goes on.", event.type)
+        notify(self.listeners, kind(*fields, run_id=self._run_id, request_id=self._request_id))

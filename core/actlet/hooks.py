@@ -18,7 +18,7 @@ from .journal import Journal
 from .memory import MemoryJournal
 
 if TYPE_CHECKING:
-    from .events import Observer
+    from .events import LateObserver, Observer
     from .models import Model
     from .planning import Planner
     from .provider import Provider
@@ -57,7 +57,7 @@ class Hooks:
         raise NotImplementedError
 
     @_hookspec
-    def actlet_observers(self) -> Mapping[str, Observer]:
+    def actlet_observers(self) -> Mapping[str, Observer | LateObserver]:
         """Observers. All are used unless the runtime is given `observers`."""
         raise NotImplementedError
 

@@ -37,9 +37,14 @@ class Limits:
     """All that crosses the sandbox wall for one program, both ways."""
     max_buffer_bytes: int = 64 * MIB
     max_buffer_keys: int = 10_000
+    max_runs: int = 1024
+    """Runs going on at once in one runtime. A paused run holds no place."""
+    max_queued_runs: int = 1024
     max_programs: int = 32
     """Programs running at once in one runtime."""
     max_queued_programs: int = 1024
+    queue_timeout: float = 60.0
+    """How long a run or a program may wait for its place."""
     max_threads: int = 64
     """Sync Actions running at once in one runtime."""
     max_nesting: int = 8

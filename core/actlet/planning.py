@@ -91,7 +91,8 @@ class CountedModel:
         request = ModelRequest(tuple(messages), tuple(tools))
         on_text = (lambda text: emit(ModelText, text)) if emit.streaming else None
         reply, failure, started = None, None, monotonic()
-        emit(ModelStarted, model.name, request)
+        api = getattr(model, "api", None)
+        emit(ModelStarted, model.name, request, api)
         try:
             reply = await model.complete(request, on_text)
         except asyncio.CancelledError:
@@ -110,5 +111,5 @@ class CountedModel:
             state.model_requests.append(
                 ModelRecord(number, model.name, time() - taken, taken, usage, failure)
             )
-            emit(ModelFinished, model.name, taken, reply, failure)
+            emit(ModelFinished, model.name, taken, reply, failure, api)
         return reply

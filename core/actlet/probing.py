@@ -124,7 +124,9 @@ async def run_trusted(
     echo = Action("echo", _echo, side_effect_level="read", replay_safe=True)
     unused = cast(Any, None)
     host = Host(Catalog([echo]), limits, None, unused, unused, Capacity(limits))
-    session = Session(host, "probe", "probe", None, None, None, Buffer(limits), Emitter("", "", ()))
+    session = Session(
+        host, "probe", "probe", None, None, None, Buffer(limits), Emitter("", "", None)
+    )
     with session.lease() as lease:
         encoded = msgspec.json.encode(inputs or {})
         result = await run_job(run, "probe", session, lease, source, "probe", encoded, Result())

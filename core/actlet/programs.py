@@ -57,7 +57,7 @@ async def run_job(
     dispatcher = Dispatcher(session, lease, "program", decision_id)
     job = Job(encoded.decode(), inputs, session, lease.view, dispatcher)
     nested = bool(dispatcher.enclosing)
-    await capacity.admit_program(nested)
+    await capacity.programs.take(nested)
     record.started_at, record.attempts = time(), 1
     if emit.listeners:
         emit(ProgramStarted, record, job.source, provider_name)
@@ -88,7 +88,7 @@ async def run_job(
         result.error = Failure("sandbox", f"The provider failed ({type(error).__name__}).")
         raise
     finally:
-        capacity.release_program(nested)
+        capacity.programs.release(nested)
         result.logs, result.calls = job.logs, dispatcher.records
         try:
             await dispatcher.close()

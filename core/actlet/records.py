@@ -23,6 +23,16 @@ Observation = dict[str, int | float | str | bool]
 """Facts for observers. A fact that nobody reported is absent."""
 
 
+class Attempt(msgspec.Struct, frozen=True, gc=False):
+    """An attempt that failed, and was to be followed by another."""
+
+    started_at: float
+    ended_at: float
+    error: str
+    pause: float
+    """Seconds until the next attempt."""
+
+
 class CallRecord(
     msgspec.Struct,
     omit_defaults=True,
@@ -50,10 +60,23 @@ class CallRecord(
     """How often the function was entered; 0 means that it certainly had no effect."""
     started_at: float | None = None
     ended_at: float | None = None
+    retried: tuple[Attempt, ...] = ()
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def wait(self) -> float | None:
+        """Seconds in the queue and at the checks, if it started."""
+        return None if self.started_at is None else max(self.started_at - self.queued_at, 0.0)
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from the first attempt to the end, if it started and has ended."""
+        if self.started_at is None or self.ended_at is None:
+            return None
+        return max(self.ended_at - self.started_at, 0.0)
 
     @property
     def arguments(self) -> Any:

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from time import time
 from typing import Any
 
 from .actions import Action
 from .calls import Call, Refusal
 from .errors import ActionError
-from .jsonvalue import decode
+from .jsonvalue import clip, decode
+from .records import Attempt
 
-Attempt = Callable[[Call, Action, dict[str, Any], float], Awaitable[Any]]
+Attempter = Callable[[Call, Action, dict[str, Any], float], Awaitable[Any]]
 
 
-async def with_retries(attempt: Attempt, call: Call, action: Action, timeout: float) -> Any:
+async def with_retries(attempt: Attempter, call: Call, action: Action, timeout: float) -> Any:
     import tenacity
 
     retry = action.retry
@@ -25,7 +27,16 @@ async def with_retries(attempt: Attempt, call: Call, action: Action, timeout: fl
             return error.transient
         return isinstance(error, (Refusal, *retry.on))
 
+    started = 0.0
+
+    def note_retry(state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        told = error.message if isinstance(error, ActionError | Refusal) else type(error).__name__
+        call.record.retried += (Attempt(started, time(), clip(told, 200), state.upcoming_sleep),)
+
     async def once() -> Any:
+        nonlocal started
+        started = time()
         arguments = action.binder.load(
             decode(call.record.arguments_json)
         )  # the last may be altered
@@ -47,5 +58,6 @@ async def with_retries(attempt: Attempt, call: Call, action: Action, timeout: fl
             multiplier=retry.initial_delay, min=retry.initial_delay / 2, max=retry.max_delay
         ),
         retry=tenacity.retry_if_exception(is_transient),
+        before_sleep=note_retry,
         reraise=True,
     )(once)

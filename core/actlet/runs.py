@@ -14,9 +14,10 @@ from .buffer import Buffer
 from .contract import Contract
 from .endings import interrupt
 from .errors import ConfigurationError, JournalError, RunConflict
-from .events import Emitter, Event, Observer, RoundFinished, RunFinished, RunStarted, logger
+from .events import Emitter, Event, RoundFinished, RunFinished, RunStarted, logger
 from .journal import Journal, unknown_run
 from .models import Model
+from .observers import Observers
 from .options import narrow, new_id
 from .parts import encode_part
 from .pauses import Replies, apply_replies
@@ -41,6 +42,7 @@ class Stretch:
     listener: Callable[[Event], None] | None = None
     holder: str = field(default_factory=new_id)
     run_id: str = ""
+    began: float = 0.0
     rounds: Rounds | None = None
     """Set while the run has been announced to observers, and its end has not."""
     scope: anyio.CancelScope | None = None
@@ -54,7 +56,7 @@ class Runs:
         journal: Journal,
         model: Model | None,
         planners: Mapping[str, Planner],
-        observers: list[Observer],
+        observers: Observers,
     ) -> None:
         self._host = host
         self._journal = journal
@@ -69,13 +71,14 @@ class Runs:
 
     @asynccontextmanager
     async def holding(self, stretch: Stretch) -> AsyncIterator[None]:
-        self._open[stretch.holder] = stretch
-        try:
-            yield
-        except BaseException as error:
-            await self.leave(stretch, error)
-            raise
-        await self.leave(stretch, None)
+        async with self._host.capacity.admit(run=True):
+            self._open[stretch.holder] = stretch
+            try:
+                yield
+            except BaseException as error:
+                await self.leave(stretch, error)
+                raise
+            await self.leave(stretch, None)
 
     async def take(self, stretch: Stretch, new: RunState) -> RunState:
         """Hold `new` or, if its request was made before, the run that that started."""
@@ -143,7 +146,7 @@ class Runs:
             stretch.output = stretch.output or Contract.of(state.output_schema, incoming=True)
         recorder = Recorder(self._journal, state, stretch.holder) if stretch.run_id else None
         rounds = Rounds(state, session, self._model, self._planners, stretch.output, recorder)
-        stretch.rounds = rounds
+        stretch.rounds, stretch.began = rounds, monotonic()
         emit(RunStarted, state.task, state.protocol, resumed)
         return rounds
 
@@ -161,7 +164,9 @@ class Runs:
             await self.leave(stretch, None)
         elif stretch.listener:  # nothing happened, so there is nothing for observers
             run = snapshot(state, stretch.output)
-            stretch.listener(RunFinished(run, run_id=state.id, request_id=state.request_id))
+            stretch.listener(
+                RunFinished(run, state.protocol, run_id=state.id, request_id=state.request_id)
+            )
         return snapshot(state, stretch.output)
 
     async def leave(self, stretch: Stretch, error: BaseException | None) -> None:
@@ -208,7 +213,8 @@ class Runs:
                 run = snapshot(rounds.state, rounds.output)
                 if error and run.status == "running":
                     run = replace(run, status="failed")
-                rounds.session.emit(RunFinished, run)
+                taken = monotonic() - stretch.began
+                rounds.session.emit(RunFinished, run, rounds.state.protocol, taken)
 
     def _remember_type(self, rounds: Rounds) -> None:
         self._types.pop(rounds.state.id, None)

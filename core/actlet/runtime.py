@@ -13,10 +13,10 @@ import anyio
 
 from .actions import Action
 from .buffer import Buffer
-from .capacity import Capacity
+from .capacity import Capacity, Load
 from .catalog import Catalog, Scope, as_scope
 from .errors import ActletError, ConfigurationError, RunConflict
-from .events import Emitter, Event, Observer
+from .events import Emitter, Event, LateObserver, Observer
 from .feedback import program_feedback
 from .hooks import Plugins, lookup, make_journal, make_model
 from .inspection import Plan
@@ -24,6 +24,7 @@ from .intents import read_intents
 from .journal import Journal
 from .limits import Limits
 from .models import Model
+from .observers import Observers
 from .options import (
     RunOptions,
     ScopeArgument,
@@ -64,7 +65,7 @@ class Runtime:
         renderer: str | Renderer = "v3",
         limits: Limits | None = None,
         policy: Policy | None = None,
-        observers: Iterable[str | Observer] | None = None,
+        observers: Iterable[str | Observer | LateObserver] | None = None,
         plugins: Iterable[object] = (),
         journal: str | os.PathLike[str] | Journal | None = None,
     ) -> None:
@@ -77,10 +78,11 @@ class Runtime:
         lookup(found.get("planners"), "planning protocol", planning_protocol)
         self._owns_model = isinstance(model, str)
         self.model = make_model(found, model) if isinstance(model, str) else model
-        self._observers: list[Observer] = [
+        chosen = [
             lookup(found.get("observers"), "observer", o) if isinstance(o, str) else o
             for o in (found.get("observers") if observers is None else observers)
         ]
+        self._observers = Observers(chosen, lambda: self.load)
         if isinstance(renderer, str):
             renderer = lookup(found.get("renderers"), "renderer", renderer)
         if provider is not None and (
@@ -107,13 +109,23 @@ class Runtime:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
+    async def drain(self, timeout: float) -> bool:
+        """Refuse new work with Overloaded, and say whether the rest ended in time. Then `close`."""
+        return await self._host.capacity.drain(timeout)
+
+    @property
+    def load(self) -> Load:
+        return self._host.capacity.load(self._host.sandbox.provider)
+
     async def close(self) -> None:
         """Stop every run, worker and call. A closed runtime takes no more work."""
         self._closed = True
+        self._host.capacity.refuse_queued()
         with anyio.CancelScope(shield=True):
             await self._runs.close()
             await self._host.sandbox.close()
             self._host.capacity.close()
+            self._observers.close()
             if self._owns_model and self.model:
                 await self.model.close()
             if self._owns_journal:
@@ -251,10 +263,13 @@ class Runtime:
             as_scope(scope),
             buffer or Buffer(self.limits),
         )
-        if not self._host.sandbox.provider:
-            await self._host.sandbox.start(session.emit)
-        with session.lease() as lease:
-            return await run_program(session, lease, program, decision_id=run_id, inputs=encoded)
+        async with self._host.capacity.admit(run=False):
+            if not self._host.sandbox.provider:
+                await self._host.sandbox.start(session.emit)
+            with session.lease() as lease:
+                return await run_program(
+                    session, lease, program, decision_id=run_id, inputs=encoded
+                )
 
     def feedback(self, result: Result, *, buffer: Buffer | None = None) -> str:
         """The bounded text to show a model for a result of `execute`."""

@@ -48,6 +48,7 @@ class RemoteModel:
         self.name, *urls = re.split(r"@(?=https?://)", name, maxsplit=1)
         if not self.name or (urls and options.get("base_url")):
             raise ConfigurationError("Give a model one name, and at most one base URL.")
+        self.api = self.vendor.module
         self._given = options.get("client")
         if self._given and (urls or options.keys() & {"base_url", "api_key", "max_retries"}):
             raise ConfigurationError("With client=, set the URL, key and retries on the client.")
