@@ -1,0 +1,85 @@
+"""What observers add to the typical program: to its latency, and to the host's work in all.
+
+Late observers work after the result is delivered, so latency alone would flatter them.
+"""
+
+import asyncio
+import logging
+import statistics
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from prometheus_client import CollectorRegistry
+
+from actlet import Runtime
+from actlet_log import LogObserver
+from actlet_metrics.meter import MeterObserver
+from actlet_metrics.prometheus import PrometheusObserver
+from actlet_metrics.spans import SpanObserver
+
+from ..harness import interleave, table
+from ..workloads import ACTIONS, TYPICAL
+
+SETTLE = 0.03
+"""Long enough for a backlog to be delivered."""
+BURST = 100
+
+
+class Discard(SpanExporter):
+    def export(self, spans: Any) -> SpanExportResult:
+        return SpanExportResult.SUCCESS
+
+
+async def main(arguments: list[str]) -> None:
+    async with AsyncExitStack() as stack:
+        logger = logging.Logger("benchmark", logging.INFO)
+        logger.addHandler(logging.StreamHandler(stack.enter_context(tempfile.TemporaryFile("w"))))
+        tracing = TracerProvider()
+        tracing.add_span_processor(BatchSpanProcessor(Discard()))
+        each = {
+            "log, to a file": LogObserver(logger),
+            "Prometheus": PrometheusObserver(CollectorRegistry()),
+            "OpenTelemetry metrics": MeterObserver(MeterProvider([InMemoryMetricReader()])),
+            "OpenTelemetry spans, all sampled": SpanObserver(tracing),
+        }
+        sets = {"none": [], **{name: [o] for name, o in each.items()}, "all four": [*each.values()]}
+        runtimes = {
+            name: await stack.enter_async_context(Runtime(ACTIONS, observers=chosen))
+            for name, chosen in sets.items()
+        }
+        contenders = {name: lambda r=r: TYPICAL.on(r) for name, r in runtimes.items()}
+        latency = await interleave(contenders, 150, TYPICAL.expected, SETTLE)
+        bursts = [{name: await burst(r) for name, r in runtimes.items()} for _ in range(7)]
+    walls, cpus = (
+        {name: statistics.median(taken[name][part] for taken in bursts) for name in sets}
+        for part in range(2)
+    )
+    table(
+        ["Observers", "Latency, ms", "Back to back, ms each", "Host CPU, ms each"],
+        [
+            [
+                name,
+                *(
+                    f"{t[name]:.2f} ({t[name] / t['none'] - 1:+.0%})"
+                    for t in (latency, walls, cpus)
+                ),
+            ]
+            for name in sets
+        ],
+    )
+
+
+async def burst(runtime: Runtime) -> tuple[float, float]:
+    """Milliseconds for each program on the clock, and of CPU once the backlog is delivered too."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    for _ in range(BURST):
+        assert await TYPICAL.on(runtime) == TYPICAL.expected
+    wall = time.perf_counter() - wall
+    await asyncio.sleep(3 * SETTLE)
+    return wall * 1000 / BURST, (time.process_time() - cpu) * 1000 / BURST

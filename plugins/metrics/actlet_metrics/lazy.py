@@ -1,0 +1,72 @@
+"""A span that is made only when something needs it.
+
+An Action must run with its call's span current, so that its own spans nest there. But most Actions
+never look, and making a span costs more than a quick call. So a stand-in is current instead.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry.context import Context, attach, get_current
+from opentelemetry.trace import Span, set_span_in_context
+
+_lock = threading.RLock()  # a sync Action may ask from its thread
+
+
+def _forward(name: str) -> Any:
+    return lambda self, *arguments, **options: getattr(self.real, name)(*arguments, **options)
+
+
+class LazySpan(Span):
+    """`start` makes the real span, given its parent's context and `subject`."""
+
+    __slots__ = ("_inner", "_outer", "_parent", "_real", "_start", "_subject")
+
+    def __init__(
+        self,
+        start: Callable[[Context, Any], Span],
+        subject: object,
+        parent: "LazySpan | None",
+    ) -> None:
+        self._start = start
+        self._subject = subject
+        self._parent = parent
+        self._real: Span | None = None
+        self._outer = get_current()
+        self._inner: Context | None = None
+
+    def enter(self) -> None:
+        self._inner = set_span_in_context(self, self._outer)
+        attach(self._inner)
+
+    def leave(self) -> None:
+        """Unlike `detach`, this may be called in another task, where it does nothing."""
+        if get_current() is self._inner:
+            attach(self._outer)
+        self._inner = None
+
+    @property
+    def real(self) -> Span:
+        with _lock:
+            if self._real is None:
+                # A call can be settled in another run's context, whose baggage is not its own.
+                parent = self._parent
+                context = set_span_in_context(parent.real, parent._outer) if parent else self._outer
+                self._real = self._start(context, self._subject)
+            return self._real
+
+    def __getattr__(self, name: str) -> Any:
+        """Instrumentation also reads what the SDK adds to a span, such as `name`."""
+        return getattr(self.real, name)
+
+    add_event = _forward("add_event")
+    add_link = _forward("add_link")
+    end = _forward("end")
+    get_span_context = _forward("get_span_context")
+    is_recording = _forward("is_recording")
+    record_exception = _forward("record_exception")
+    set_attribute = _forward("set_attribute")
+    set_attributes = _forward("set_attributes")
+    set_status = _forward("set_status")
+    update_name = _forward("update_name")

@@ -1,0 +1,179 @@
+"""OpenTelemetry spans for runs, model requests, programs and calls.
+
+As an event happens, `observe` only notes a span's place. `observe_later` makes and ends it, with
+the times that were recorded. No span holds a task, a program, an argument, a result or a message.
+"""
+
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import (
+    Span,
+    SpanKind,
+    StatusCode,
+    TracerProvider,
+    get_current_span,
+    get_tracer,
+)
+
+from actlet import CallRecord, Event, Failure, Usage, events
+
+from .lazy import LazySpan
+from .measuring import action_name
+
+Attributes = dict[str, Any]
+
+
+class SpanObserver:
+    """Uses the global provider unless it is given one."""
+
+    def __init__(self, provider: TracerProvider | None = None) -> None:
+        self._tracer = get_tracer("actlet", tracer_provider=provider)
+        self._runs: dict[str, LazySpan] = {}
+        self._records: dict[str, LazySpan] = {}
+        """Of programs and calls, by their records' ids."""
+        self._ended: dict[int, LazySpan] = {}
+        """By the identity of the event that ended each, until that is observed again."""
+
+    def observe(self, event: Event) -> None:
+        if type(event) is events.CallStarted:  # most events are these two, and `match` is slow
+            if event.attempt == 1:
+                self._records[event.record.id] = span = self._call(event.record, event.run_id)
+                span.enter()
+        elif type(event) is events.CallSettled:
+            record = event.record
+            ended = self._records.pop(record.id, None) or self._call(record, event.run_id)
+            ended.leave()  # its task goes on to other calls
+            self._ended[id(event)] = ended
+        else:
+            self._observe_other(event)
+
+    def _observe_other(self, event: Event) -> None:
+        ended = None
+        match event:
+            case events.ProgramStarted():
+                self._records[event.record.id] = self._begin(self._start_program, event)
+            case events.ProgramSettled() if event.result.record:
+                ended = self._records.pop(event.result.record.id)
+            case events.ModelStarted():
+                self._begin(self._start_request, event).enter()
+            case events.ModelFinished():
+                if isinstance(current := get_current_span(), LazySpan):
+                    current.leave()
+                    ended = current
+            case events.RunStarted():
+                # It is never made current: a run may end in another task than it began in.
+                self._runs[event.run_id] = self._begin(self._start_run, event)
+            case events.RunFinished():
+                ended = self._runs.pop(event.run_id, None)
+        if ended is not None:
+            self._ended[id(event)] = ended
+
+    def observe_later(self, event: Event) -> None:
+        if (lazy := self._ended.pop(id(event), None)) is None:
+            return
+        span = lazy.real
+        if span.is_recording():
+            attributes, error = _outcome(event)
+            if error:
+                attributes["error.type"] = error
+                span.set_status(StatusCode.ERROR)
+            span.set_attributes({k: v for k, v in attributes.items() if v is not None})
+            if isinstance(event, events.CallSettled):
+                for attempt in event.record.retried:
+                    span.add_event("actlet.retry", timestamp=_nanoseconds(attempt.ended_at))
+        span.end(_nanoseconds(event.time))
+
+    def _begin(self, start: Any, event: Event) -> LazySpan:
+        return LazySpan(start, event, self._runs.get(event.run_id))
+
+    def _call(self, record: CallRecord, run_id: str) -> LazySpan:
+        parent = self._records.get(record.parent or "") or self._runs.get(run_id)
+        return LazySpan(self._start_call, record, parent)
+
+    def _start_run(self, parent: Context, event: events.RunStarted) -> Span:
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "actlet.protocol": event.protocol,
+            "actlet.run.resumed": event.resumed,
+        }
+        return self._start("invoke_agent", parent, attributes | _ids(event), event.time)
+
+    def _start_request(self, parent: Context, event: events.ModelStarted) -> Span:
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": event.model}
+        if event.api:
+            attributes["gen_ai.provider.name"] = event.api
+        return self._start(f"chat {event.model}", parent, attributes, event.time, SpanKind.CLIENT)
+
+    def _start_program(self, parent: Context, event: events.ProgramStarted) -> Span:
+        record = event.record
+        attributes = _tool(record.action, record) | _ids(event)
+        return self._start(f"execute_tool {record.action}", parent, attributes, record.queued_at)
+
+    def _start_call(self, parent: Context, record: CallRecord) -> Span:
+        name = action_name(record)
+        return self._start(f"execute_tool {name}", parent, _tool(name, record), record.queued_at)
+
+    def _start(
+        self,
+        name: str,
+        parent: Context,
+        attributes: Attributes,
+        time: float,
+        kind: SpanKind = SpanKind.INTERNAL,
+    ) -> Span:
+        return self._tracer.start_span(
+            name, parent, kind, attributes, start_time=_nanoseconds(time)
+        )
+
+
+def _outcome(event: Event) -> tuple[Attributes, str | None]:
+    """What the event that ends a span adds to it, and the type of its error."""
+    match event:
+        case events.CallSettled(record=record, status=status):
+            return {
+                "actlet.status": status,
+                "actlet.attempts": record.attempts,
+                "actlet.wait": record.wait,
+            }, None if status in ("ok", "needs_approval") else status
+        case events.ProgramSettled(result=result):
+            facts = result.programmatic_observation or {}
+            attributes: Attributes = {f"actlet.program.{k}": v for k, v in facts.items()}
+            attributes["actlet.wait"] = result.record and result.record.wait
+            return attributes, _kind(result.error)
+        case events.ModelFinished(reply=reply):
+            return _tokens(reply.usage) if reply else {}, _kind(event.error)
+        case events.RunFinished(run=run):
+            return {
+                "actlet.status": run.status,
+                "actlet.run.rounds": len(run.history),
+            }, _kind(run.error)
+    return {}, None
+
+
+def _ids(event: Event) -> Attributes:
+    return {"actlet.run.id": event.run_id, "actlet.request.id": event.request_id}
+
+
+def _tool(name: str, record: CallRecord) -> Attributes:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.id": record.id,
+    }
+
+
+def _tokens(usage: Usage) -> Attributes:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_input_tokens,
+    }
+
+
+def _kind(failure: Failure | None) -> str | None:
+    return failure.kind if failure else None
+
+
+def _nanoseconds(seconds: float) -> int:
+    return int(seconds * 1e9)

@@ -1,0 +1,95 @@
+import json
+import logging
+
+import pytest
+
+from actlet import ModelError
+from actlet.testing import plan, program
+from actlet_log import LogObserver
+from support.intents import tool
+from support.shop import SECRET, counted, scripted
+
+PROGRAM = f"""\
+buffer["kept"] = await actions.look_up("{SECRET}")
+print("{SECRET}")
+await asyncio.gather(
+    actions.broken("{SECRET}"), actions.refuse("{SECRET}"), actions.flaky(2), return_exceptions=True
+)
+return {{}}["{SECRET}"]"""
+
+
+@pytest.fixture
+def lines(caplog):
+    caplog.set_level(logging.INFO, "actlet.events")
+
+    def read(event=None):
+        texts = [r.getMessage() for r in caplog.records if r.name == "actlet.events"]
+        assert all(text.isascii() and text.isprintable() for text in texts)
+        return [line for line in map(json.loads, texts) if event in (None, line["event"])]
+
+    return read
+
+
+async def test_every_event_is_one_line_and_none_holds_content(lines):
+    async with scripted(counted(program(PROGRAM), 100, 20), SECRET) as runtime:
+        seen = [e async for e in runtime.stream(SECRET, request_id="r-1")]
+    assert [line["event"] for line in lines()] == [e.type for e in seen if e.type != "model.text"]
+    assert {line["request_id"] for line in lines()} == {"r-1"}
+    assert SECRET not in json.dumps(lines())
+    assert [x["attempt"] for x in lines("call.started") if x["action"] == "flaky"] == [1, 2, 3]
+    settled = {line["action"]: line for line in lines("call.settled")}
+    assert settled["look_up"]["duration"] > 0
+    assert settled["look_up"]["result_bytes"] == 1012
+    assert (settled["broken"]["status"], settled["broken"]["exception"]) == ("failed", "KeyError")
+    assert "result_bytes" not in settled["broken"]
+    [ended] = lines("program.settled")
+    assert (ended["status"], ended["error"], ended["line"]) == ("failed", "exception", 6)
+    reported, unreported = lines("model.finished")
+    assert reported["input_tokens"] == 100
+    assert "input_tokens" not in unreported and "cached_input_tokens" not in reported
+
+
+async def test_steps_name_their_dependencies_and_the_buffer(lines):
+    steps = [
+        tool("a", "look_up", key=SECRET),
+        tool("b", "refuse", message=SECRET),
+        tool("c", "look_up", ["b"], key="c"),
+    ]
+    async with scripted(plan(*steps), ModelError("down"), protocol="structured_plan") as runtime:
+        await runtime.run("task")
+    last = {line["label"]: line for line in lines("step.changed")}
+    assert (last["c"]["status"], last["c"]["dependencies"]) == ("skipped", {"b": "failed"})
+    assert last["a"]["buffer"] == lines("round.finished")[0]["buffer"] == {"a": 1012}
+    assert (lines()[-1]["status"], lines()[-1]["error"]) == ("failed", "model")
+    assert SECRET not in json.dumps(lines())
+
+
+async def test_a_denial_does_not_rewrite_an_earlier_line(lines):
+    async with scripted() as runtime:
+        run = await runtime.execute_intents([tool("a", "pay", cents=1)])
+        await runtime.resume(run.id, deny=[run.pending[0].id])
+    assert [line["status"] for line in lines("call.settled")] == ["needs_approval"]
+    assert lines("run.finished")[0]["pending"] == ["approval"]
+
+
+async def test_content_appears_when_asked_for_exact_and_bounded(lines):
+    odd = "a\n\x1b[2J\u2028%s é"
+    source = f"await actions.look_up({odd!r})\nawait actions.look_up('y' * 20_000)\nreturn 2**70"
+    observers = [LogObserver(content=True)]
+    async with scripted(program(source), "done", observers=observers) as runtime:
+        await runtime.run(SECRET)
+    small, large = lines("call.settled")
+    assert small["arguments"] == {"key": odd} and small["result"].startswith(odd)
+    assert large["result"] == "[21,003 bytes of JSON]"
+    assert lines("program.started")[0]["program"] == source
+    assert lines("program.settled")[0]["result"] == 2**70
+    assert lines("run.started")[0]["task"] == SECRET
+    assert lines("model.finished")[1]["reply"]["content"] == "done"
+
+
+def test_it_is_enabled_only_if_its_logger_would_write():
+    logger = logging.Logger("alone", logging.INFO)
+    assert not LogObserver(logger).enabled
+    logger.addHandler(logging.StreamHandler())
+    assert LogObserver(logger).enabled
+    assert not LogObserver().enabled
