@@ -1,0 +1,284 @@
+"""A billing assistant for many tenants, with one runtime for each server process.
+
+    pip install fastapi uvicorn ./plugins/metrics
+    uvicorn examples.server:create_app --factory
+    curl localhost:8000/runs -H 'X-Tenant: acme' --json '{"task": "What is overdue?"}'
+
+Set ACTLET_MODEL to use a real model; without it, a script stands in. See docs/embedding.md.
+"""
+
+import asyncio
+import logging
+import os
+import random
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import anyio
+import msgspec
+import prometheus_client
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from prometheus_client import multiprocess
+from pydantic import BaseModel, Field
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+import actlet
+from actlet import ActionError, CallContext, Event, Run, Runtime, action, events, testing
+
+DRAIN_SECONDS = 30
+MULTIPROCESS = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+
+
+@dataclass
+class User:
+    tenant: str
+    role: str
+
+
+# Actions. The tenant comes from the host's context, so no model or program can choose another.
+
+
+@dataclass
+class Invoice:
+    id: str
+    cents: int
+    overdue: bool
+
+
+def invoices_of(tenant: str) -> dict[str, Invoice]:
+    """A stand-in for a database."""
+    draw = random.Random(tenant)
+    made = (Invoice(f"{tenant}-{n}", draw.randrange(1000, 90_000), n % 3 == 0) for n in range(12))
+    return {invoice.id: invoice for invoice in made}
+
+
+@action(side_effect_level="read", replay_safe=True, concurrency_mode="parallel")
+async def list_invoices(call: CallContext) -> list[str]:
+    """List the ids of all invoices."""
+    return [*invoices_of(call.context.tenant)]
+
+
+@action(side_effect_level="read", replay_safe=True, concurrency_mode="parallel")
+async def get_invoice(id: str, call: CallContext) -> Invoice:
+    """Look up one invoice."""
+    if invoice := invoices_of(call.context.tenant).get(id):
+        return invoice
+    raise ActionError("There is no such invoice.")
+
+
+@action(side_effect_level="write", approval_required=True)
+async def send_reminders(call: CallContext) -> str:
+    """Remind every customer who has an overdue invoice."""
+    print(f"Reminders for {call.context.tenant}, key {call.idempotency_key}", flush=True)
+    return "sent"
+
+
+SCOPES = {
+    "viewer": [list_invoices, get_invoice],
+    "clerk": [list_invoices, get_invoice, send_reminders],
+}
+
+OVERDUE = """\
+ids = await actions.list_invoices()
+invoices = await asyncio.gather(*[actions.get_invoice(id=id) for id in ids])
+return {invoice["id"]: invoice["cents"] for invoice in invoices if invoice["overdue"]}"""
+
+
+def scripted_reply(request: actlet.ModelRequest) -> str | actlet.Message:
+    """A stand-in for a model. It knows two tasks, and answers with what it was told."""
+    last = request.messages[-1]
+    if last.role == "tool":
+        return last.content
+    if "remind" in last.content.lower():
+        return testing.call("send_reminders")
+    return testing.program(OVERDUE)
+
+
+# The service.
+
+
+class Task(BaseModel):
+    task: str = Field(min_length=1, max_length=10_000)
+
+
+class Replies(BaseModel, extra="forbid"):
+    approve: list[str] = []
+    deny: list[str] = []
+    answer: dict[str, Any] = {}
+    outcome: dict[str, Literal["succeeded", "failed", "retry"]] = {}
+
+
+async def get_runtime(request: Request) -> Runtime:
+    runtime: Runtime = request.state.runtime
+    return runtime
+
+
+async def get_options(
+    tenant: Annotated[str, Header(alias="X-Tenant", pattern=r"^[\w.-]{1,64}$")],
+    role: Annotated[Literal["viewer", "clerk"], Header(alias="X-Role")] = "viewer",
+) -> dict[str, Any]:
+    """A stand-in for authentication: these headers must come from a gateway that you trust."""
+    return {"context": User(tenant, role), "owner": tenant, "scope": SCOPES[role]}
+
+
+TheRuntime = Annotated[Runtime, Depends(get_runtime)]
+Options = Annotated[dict[str, Any], Depends(get_options)]
+RequestId = Annotated[str | None, Header(alias="Idempotency-Key", max_length=200)]
+routes = APIRouter()
+
+
+@routes.post("/runs")
+async def start(body: Task, runtime: TheRuntime, options: Options, key: RequestId = None) -> Any:
+    return show_run(await runtime.run(body.task, request_id=key, **options))
+
+
+@routes.post("/runs/{run_id}/resume")
+async def resume(run_id: str, body: Replies, runtime: TheRuntime, options: Options) -> Any:
+    if options["context"].role != "clerk":
+        raise HTTPException(403, "Only a clerk may approve or answer.")
+    return show_run(await runtime.resume(run_id, **body.model_dump(), **options))
+
+
+async def admitted(
+    body: Task, runtime: TheRuntime, options: Options, key: RequestId = None
+) -> AsyncIterator[tuple[Event, AsyncIterator[Event]]]:
+    """Wait for the first event before the response starts, so that a refusal has its status."""
+    async with aclosing(runtime.stream(body.task, request_id=key, **options)) as stream:
+        yield await anext(stream), stream
+
+
+@routes.post("/runs/stream", response_class=EventSourceResponse)
+async def stream(
+    run: Annotated[tuple[Event, AsyncIterator[Event]], Depends(admitted)],
+) -> AsyncIterable[ServerSentEvent]:
+    first, rest = run
+    yield show_event(first)
+    try:
+        async for event in rest:
+            yield show_event(event)
+    except actlet.ActletError as error:
+        yield ServerSentEvent(event="error", data=show_error(error)[1])
+
+
+@routes.get("/health")
+async def health(runtime: TheRuntime) -> Any:
+    return {"process": os.getpid(), **msgspec.to_builtins(runtime.load)}
+
+
+@routes.get("/metrics")
+def metrics() -> Response:
+    registry = prometheus_client.REGISTRY
+    if MULTIPROCESS:
+        registry = prometheus_client.CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)
+    text = prometheus_client.generate_latest(registry)
+    return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+
+# Runs and events hold prompts, whole results and tracebacks, so choose what a client gets.
+
+
+def show_run(run: Run) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "status": run.status,
+        "output": run.output,
+        "error": run.error and run.error.kind,
+        "pending": msgspec.to_builtins(run.pending),
+    }
+
+
+def show_event(event: Event) -> ServerSentEvent:
+    data: dict[str, Any] = {"id": event.run_id}
+    match event:
+        case events.ModelText():
+            data["text"] = event.text
+        case events.CallStarted():
+            data["action"] = event.record.action
+        case events.CallSettled():
+            data |= {"action": event.record.action, "status": event.status}
+        case events.RunFinished():
+            data = show_run(event.run)
+    return ServerSentEvent(event=event.type, data=data)
+
+
+def show_error(error: Exception) -> tuple[int, dict[str, str]]:
+    for kind, status in STATUSES.items():
+        if isinstance(error, kind):
+            return status, {"detail": str(error)}
+    logging.getLogger(__name__).error("A run failed.", exc_info=error)
+    return 500, {"detail": "The run could not be made."}
+
+
+STATUSES = {
+    actlet.Overloaded: 503,
+    actlet.UnknownRun: 404,
+    actlet.RunConflict: 409,
+    actlet.InvalidValue: 422,
+    actlet.ConfigurationError: 422,
+}
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    status, body = show_error(error)
+    return JSONResponse(body, status, {"Retry-After": "1"} if status == 503 else None)
+
+
+class CancelOnDisconnect:
+    """A server lets a handler go on after its client has left. This cancels it, and so its run."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        messages: asyncio.Queue[Message] = asyncio.Queue(1)
+        answered = False
+
+        async def watch() -> None:
+            while (message := await receive())["type"] != "http.disconnect":
+                await messages.put(message)
+            if not answered:
+                handling.cancel()
+
+        async def answer(message: Message) -> None:
+            nonlocal answered
+            answered = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        with anyio.CancelScope() as handling:
+            watcher = asyncio.create_task(watch())
+            try:
+                await self.app(scope, messages.get, answer)
+            finally:
+                watcher.cancel()
+
+
+def create_app(**options: Any) -> FastAPI:
+    """`options` go to the Runtime."""
+    defaults: dict[str, Any] = {
+        "model": os.environ.get("ACTLET_MODEL") or testing.ScriptedModel(scripted_reply),
+        "planning_protocol": "programmatic",
+        "limits": actlet.Limits(max_runs=64, max_queued_runs=256),
+        # Workers share the file, so any of them can resume a run that another paused.
+        "journal": os.environ.get("ACTLET_JOURNAL"),
+    }
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Runtime]]:
+        async with Runtime(SCOPES["clerk"], **defaults | options) as runtime:
+            await runtime.sandbox()  # a machine with no sandbox fails now, not in a request
+            yield {"runtime": runtime}
+            await runtime.drain(DRAIN_SECONDS)
+        if MULTIPROCESS:
+            multiprocess.mark_process_dead(os.getpid())
+
+    app = FastAPI(lifespan=lifespan, exception_handlers={actlet.ActletError: refuse})
+    app.include_router(routes)
+    app.add_middleware(CancelOnDisconnect)
+    return app
