@@ -13,7 +13,7 @@ from rich.text import Text
 
 from actlet import CallRecord, Event, Result, clip, events
 
-from .terminal import count, one_line, safe
+from .terminal import count, duration, one_line, safe
 
 _MAX_ACTIONS = 12
 _MAX_FAILURES = 3
@@ -89,16 +89,14 @@ class Display:
         return table
 
     def _show_request(self, event: events.ModelFinished) -> None:
-        facts = [one_line(event.model), _duration(event.duration)]
+        facts = [one_line(event.model), duration(event.duration)]
         if event.reply and (usage := event.reply.usage).input_tokens is not None:
             facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
         title = (f"Round {self._round}", "bold")
         self._console.print(Text.assemble(title, (f"  {', '.join(facts)}", "dim")))
 
     def _show_program(self, source: str) -> None:
-        code = safe(clip(source, _MAX_SOURCE_BYTES)).rstrip()
-        syntax = Syntax(code, "python", theme="ansi_dark", line_numbers=True, word_wrap=True)
-        self._console.print(Padding(syntax, (1, 0), expand=False))
+        self._console.print(highlight(clip(source, _MAX_SOURCE_BYTES)))
 
     def _show_calls(self) -> None:
         if not self._calls:
@@ -113,7 +111,7 @@ class Display:
         record = result.record
         if record and record.started_at and record.ended_at:
             ending = f"failed ({result.error.kind})" if result.error else "finished"
-            taken = _duration(record.ended_at - record.started_at)
+            taken = duration(record.ended_at - record.started_at)
             facts = f"{count(len(result.calls), 'call')} in {taken}"
             self._print(f"The program {one_line(ending)}: {facts}.", "" if result.ok else "red")
         if result.error and self._programs:
@@ -123,5 +121,7 @@ class Display:
         self._console.print(Padding.indent(Text(line, style), 2))
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+def highlight(source: str) -> RenderableType:
+    code = safe(source).rstrip()
+    syntax = Syntax(code, "python", theme="ansi_dark", line_numbers=True, word_wrap=True)
+    return Padding(syntax, (1, 0), expand=False)

@@ -1,0 +1,10 @@
+"""`actlet runs` and `actlet trace`: look back on runs, from the journal alone."""
+
+from collections.abc import Mapping
+
+from actlet import hookimpl
+
+
+@hookimpl
+def actlet_commands() -> Mapping[str, str]:
+    return {"runs": "actlet_trace.commands:runs", "trace": "actlet_trace.commands:trace"}

@@ -1,0 +1,120 @@
+"""The two commands."""
+
+import os
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter, validators
+
+from actlet import ConfigurationError, Journal, JournalStatus, RunState, UnknownRun
+from actlet_cli.journals import JournalOption, opened
+from actlet_cli.options import JsonFlag
+from actlet_cli.terminal import console, print_json, print_note
+
+_SEARCHED = 10_000
+"""How many of the newest runs a part of an id, or a request id, is looked for in."""
+
+
+async def runs(
+    *,
+    journal: JournalOption = None,
+    status: JournalStatus | None = None,
+    owner: str | None = None,
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1_000_000))] = 20,
+    json: JsonFlag = False,
+) -> None:
+    """List the runs in a journal, newest first.
+
+    Args:
+        status: Only runs with this status.
+        owner: Only this owner's runs.
+        limit: At most so many.
+    """
+    from .terminal import draw_runs
+
+    async with _open(journal) as found:
+        summaries = await found.runs(limit=limit, owner=owner, status=status)
+    if json:
+        print_json(summaries)
+    elif summaries:
+        draw_runs(console(), summaries)
+    else:
+        print_note("There are no such runs.")
+
+
+async def trace(
+    run: str | None = None,
+    /,
+    *,
+    journal: JournalOption = None,
+    html: Annotated[bool, Parameter(show_default=False)] = False,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    all: Annotated[bool, Parameter(show_default=False)] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Show a run step by step: its rounds, its calls, and what went wrong.
+
+    Args:
+        run: A run's id, the start of one, or a request id. By default, the newest run.
+        html: Write one self-contained page instead, and print its path.
+        output: Where the page goes; by default, trace-RUN.html. It implies --html.
+        all: List every call and step, however many there are.
+    """
+    from .faults import faults_of
+    from .page import render
+    from .terminal import Drawing
+    from .timeline import rounds_of
+
+    if json and (html or output):
+        raise ConfigurationError("Choose --json or --html, not both.")
+    async with _open(journal) as found:
+        state = await _find(found, run)
+        status: str = state.status
+        if status == "running":
+            left = await found.runs(limit=_SEARCHED, status="interrupted")
+            status = "interrupted" if any(summary.id == state.id for summary in left) else status
+    if json:
+        faults = [fault._asdict() for fault in faults_of(state, rounds_of(state))]
+        print_json({"status": status, "faults": faults, "run": msgspec.Raw(state.to_json())})
+    elif html or output:
+        _write(output or Path(f"trace-{state.id}.html"), render(state, status))
+    else:
+        Drawing(console(), everything=all).run(state, status)
+
+
+def _open(given: Path | None) -> AbstractAsyncContextManager[Journal]:
+    if given and not given.expanduser().exists():
+        raise ConfigurationError(f"There is no journal at {given}.")
+    return opened(given)
+
+
+async def _find(journal: Journal, name: str | None) -> RunState:
+    if name is None:
+        found = await journal.runs(limit=1)
+    else:
+        with suppress(UnknownRun):
+            return await journal.read(name)
+        newest = await journal.runs(limit=_SEARCHED)
+        found = [s for s in newest if s.request_id == name]
+        found = found or [s for s in newest if s.id.startswith(name)]
+    if not found:
+        what = "runs" if name is None else f"run {name!r}; `actlet runs` lists them"
+        raise ConfigurationError(f"The journal has no {what}.")
+    if len(found) > 1:
+        ids = ", ".join(summary.id for summary in found[:5])
+        raise ConfigurationError(f"{name!r} fits {len(found):,} runs, such as {ids}.")
+    return await journal.read(found[0].id)
+
+
+def _write(path: Path, page: str) -> None:
+    """The page holds what the journal does, so it is as private. It replaces only another page."""
+    try:
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            raise ConfigurationError(f"{path} exists and is not a page; choose another --output.")
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(page.encode())
+    except OSError as error:
+        raise ConfigurationError(f"{path} cannot be written: {error.strerror}.") from error
+    print(path)

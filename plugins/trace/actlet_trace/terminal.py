@@ -1,0 +1,169 @@
+"""Draw a run in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from actlet import PROGRAM_RECORD, CallRecord, RunState, RunSummary, Turn
+from actlet_cli.display import highlight
+from actlet_cli.terminal import count, duration, one_line, safe
+
+from . import wording
+from .faults import faults_of
+from .timeline import Axis, Bar, Phase, Round, bars_of, phase_of, rounds_of
+
+_MAX_ROWS = 25
+_MAX_FAULTS = 20
+_NAME_WIDTH = 24
+_LOOKS: dict[Phase, tuple[str, str]] = {
+    "wait": ("·", "dim"),
+    "model": ("▒", "magenta"),
+    "ok": ("█", "green"),
+    "paused": ("?", "cyan"),
+    "retried": ("r", "yellow"),
+    "failed": ("x", "red"),
+}
+"""Each has its own character, for a terminal or a file with no colour. Later ones draw on top."""
+_ASCII = str.maketrans("·▒█", ".=#")
+
+
+def draw_runs(console: Console, summaries: Sequence[RunSummary]) -> None:
+    owners = max(len(one_line(summary.owner or "", 20)) for summary in summaries)
+    for summary in summaries:
+        line = Text.assemble(
+            (one_line(summary.id), "bold"),
+            (f"  {wording.moment(summary.created_at)[5:-3]}  ", "dim"),
+            (f"{summary.status:<11}  ", _LOOKS[phase_of(summary.status)][1]),
+            f"{one_line(summary.owner or '', 20):<{owners}}  " if owners else "",
+            one_line(summary.task) or "(a plan from the host)",
+        )
+        if console.is_terminal:
+            line.truncate(console.width, overflow="crop")
+        console.print(line, soft_wrap=True)
+
+
+class Drawing:
+    def __init__(self, console: Console, *, everything: bool) -> None:
+        self._console = console
+        self._everything = everything
+        self._width = max(min(console.width, 140) - _NAME_WIDTH - 34, 10)
+
+    def run(self, state: RunState, status: str) -> None:
+        rounds = rounds_of(state)
+        self._console.print(Text(one_line(wording.task(state), 400), "bold"))
+        facts = [state.id, wording.moment(state.created_at), count(len(state.calls), "call")]
+        style = _LOOKS[phase_of(status)][1]
+        self._console.print(
+            Text.assemble((status, style), (f"  {one_line(', '.join(facts))}", "dim"))
+        )
+        self._heading("Timeline")
+        axis = Axis(bar for round in rounds for bar in round.bars())
+        for round in rounds:
+            self._row(f"{round.number} {round.title}", axis, round.bars(), round.duration, "")
+        self._print(Text("  ").join(self._legend()))
+        for round in rounds:
+            self._round(round)
+        if faults := faults_of(state, rounds):
+            self._heading("What went wrong")
+            if len(faults) > _MAX_FAULTS and not self._everything:
+                self._note("", f"{count(len(faults) - _MAX_FAULTS, 'earlier fault')}: see --all")
+                del faults[:-_MAX_FAULTS]
+            for fault in faults:
+                where = f"round {fault.round}" if fault.round else "the run"
+                self._note(f"{where}, {fault.source}: ", fault.text, "red")
+        if state.pending:
+            self._heading("Waiting for")
+        for pending in state.pending:
+            what = f"{pending.action} {wording.preview(pending.arguments, 200)}"
+            self._note(
+                f"{pending.kind} {pending.id}: ", what if pending.action else pending.message
+            )
+        if state.status == "completed":
+            self._heading("Output")
+            self._note("", wording.preview(state.output, 1000))
+
+    def _round(self, round: Round) -> None:
+        turn = round.turn
+        within = f", for a sub-goal of round {turn.parent[0]}" if turn and turn.parent else ""
+        self._heading(f"Round {round.number}: {round.title}{within}")
+        for request in round.requests:
+            self._note("Model: ", wording.request(request))
+        if round.source:
+            self._console.print(highlight(round.source))
+        if turn:
+            self._calls(round)
+            self._steps(turn)
+            if turn.shown:
+                shown, returned = wording.size(turn.shown_bytes), wording.size(turn.result_bytes)
+                lead = f"{wording.shown(round.seen)} {shown} (calls returned {returned}): "
+                self._note(lead, turn.shown)
+
+    def _calls(self, round: Round) -> None:
+        records = round.records
+        axis = Axis(bar for record in records for bar in bars_of(record))
+        if len(records) > _MAX_ROWS and not self._everything:
+            groups: dict[str, list[CallRecord]] = {}
+            for record in records:
+                groups.setdefault(record.action, []).append(record)
+            for name, group in [*groups.items()][:_MAX_ROWS]:
+                tally = Counter(record.status for record in group).most_common()
+                bars = [bar for record in group for bar in bars_of(record)]
+                self._row(name, axis, bars, None, ", ".join(f"{n:,} {s}" for s, n in tally))
+            notable = sorted(round.calls, key=lambda c: (c.ok, not c.retried, -(c.duration or 0)))
+            records = sorted(notable[:10], key=lambda call: call.queued_at)
+            self._note(f"The failed, retried or slowest of {len(notable):,} (--all lists all):", "")
+        for record in records:
+            self._row(
+                record.action, axis, bars_of(record), record.duration, wording.outcome(record)
+            )
+            if record.error and record.action != PROGRAM_RECORD:
+                self._note("  ", f"{wording.preview(record.arguments_json, 80)}: {record.error}")
+
+    def _steps(self, turn: Turn) -> None:
+        steps = turn.steps if turn.as_plan else []
+        if len(steps) > _MAX_ROWS and not self._everything:
+            tally = Counter(step.status for step in steps).most_common()
+            self._note("Steps: ", ", ".join(f"{n:,} {status}" for status, n in tally))
+            steps = [step for step in steps if step.status != "ok"][:_MAX_ROWS]
+        for step in steps:
+            needs = [f"{turn.steps[i].label} ({turn.steps[i].status})" for i in step.upstream]
+            after = f" after {', '.join([*needs, *step.awaits])}" if needs or step.awaits else ""
+            text = f"{step.label} {step.action}{after}{': ' if step.reason else ''}{step.reason}"
+            self._note(f"{step.status:<8}", text, _LOOKS[phase_of(step.status)][1])
+
+    def _row(
+        self, name: str, axis: Axis, bars: Iterable[Bar], taken: float | None, ending: str
+    ) -> None:
+        width, order = self._width, [*_LOOKS]
+        cells: list[Phase | None] = [None] * width
+        for bar in sorted(bars, key=lambda bar: order.index(bar.phase)):
+            first = min(int(axis(bar.start) * width), width - 1)
+            length = max(round(axis(bar.end) * width) - first, 1)
+            cells[first : first + length] = [bar.phase] * length
+        line = Text(one_line(name, _NAME_WIDTH))
+        line.truncate(_NAME_WIDTH + 1, overflow="crop", pad=True)
+        for cell in cells:
+            line.append(*self._look(cell) if cell else " ")
+        line.append(f" {'' if taken is None else duration(taken):>8}  ")
+        self._console.print(Text.assemble("  ", line, (ending, "dim")), soft_wrap=True)
+
+    def _look(self, phase: Phase) -> tuple[str, str]:
+        character, style = _LOOKS[phase]
+        utf = self._console.encoding.startswith("utf")
+        return character if utf else character.translate(_ASCII), style
+
+    def _legend(self) -> Iterable[Text]:
+        return (Text.assemble(self._look(phase), (f" {phase}", "dim")) for phase in _LOOKS)
+
+    def _heading(self, text: str) -> None:
+        self._console.print(Text(f"\n{text}", "bold"))
+
+    def _note(self, lead: str, text: str, style: str = "dim") -> None:
+        width = 20_000 if self._everything else 400
+        self._print(Text.assemble((safe(lead), style), one_line(text, width)))
+
+    def _print(self, what: RenderableType) -> None:
+        self._console.print(Padding.indent(what, 2))
