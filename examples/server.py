@@ -30,6 +30,7 @@ import actlet
 from actlet import ActionError, CallContext, Event, Run, Runtime, action, events, testing
 
 DRAIN_SECONDS = 30
+STATUSES = {actlet.Overloaded: 503, actlet.UnknownRun: 404, actlet.RunConflict: 409}
 MULTIPROCESS = "PROMETHEUS_MULTIPROC_DIR" in os.environ
 
 
@@ -140,7 +141,10 @@ async def start(body: Task, runtime: TheRuntime, options: Options, key: RequestI
 async def resume(run_id: str, body: Replies, runtime: TheRuntime, options: Options) -> Any:
     if options["context"].role != "clerk":
         raise HTTPException(403, "Only a clerk may approve or answer.")
-    return show_run(await runtime.resume(run_id, **body.model_dump(), **options))
+    try:
+        return show_run(await runtime.resume(run_id, **body.model_dump(), **options))
+    except (actlet.InvalidValue, actlet.ConfigurationError) as error:  # a reply that does not fit
+        raise HTTPException(422, str(error)) from error
 
 
 async def admitted(
@@ -212,15 +216,6 @@ def show_error(error: Exception) -> tuple[int, dict[str, str]]:
             return status, {"detail": str(error)}
     logging.getLogger(__name__).error("A run failed.", exc_info=error)
     return 500, {"detail": "The run could not be made."}
-
-
-STATUSES = {
-    actlet.Overloaded: 503,
-    actlet.UnknownRun: 404,
-    actlet.RunConflict: 409,
-    actlet.InvalidValue: 422,
-    actlet.ConfigurationError: 422,
-}
 
 
 async def refuse(request: Request, error: Exception) -> Response:

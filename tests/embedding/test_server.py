@@ -87,6 +87,9 @@ async def test_only_a_clerk_of_the_same_tenant_approves_and_only_once(server):
 
     assert (await approve("north", "viewer")).status_code == 403
     assert (await approve("south", "clerk")).status_code == 404
+    wrong = {"answer": {pending["id"]: "yes"}}
+    response = await server.post(f"/runs/{run['id']}/resume", "north", "clerk", **wrong)
+    assert response.status_code == 422
     assert "Reminders for north" not in server.output.read_text()
     assert answer((await approve("north", "clerk")).json()) == "sent"
     assert (await approve("north", "clerk")).status_code == 409
