@@ -18,7 +18,7 @@ SCRIPT = [sys.executable, "-P", crashes.__file__]
 async def recover(folder):
     """Do what a careful operator would, and return how many writes were in doubt."""
     before, doubts = effects(folder), 0
-    async with shop(folder) as runtime:
+    async with shop(folder, policy=crashes.ask_before_charging) as runtime:
         if found := await runtime.journal.runs():
             assert found[0].status in ("interrupted", "paused", "completed")
             recorded = await runtime.journal.read(found[0].id)
@@ -27,13 +27,14 @@ async def recover(folder):
             assert before == []
             recorded, run = None, await runtime.run("Order.", **REQUEST)
         while run.status == "paused":
-            outcomes = {}
-            for item in run.pending:
+            assert run.pending
+            outcomes, approvals = {}, [p.id for p in run.pending if p.kind == "approval"]
+            for item in (p for p in run.pending if p.kind == "outcome"):
                 name, n = item.arguments["name"], item.arguments["n"]
                 done = f"{name} {n}" in effects(folder)
                 outcomes[item.id] = Outcome("succeeded", n * 10) if done else "retry"
             doubts += len(outcomes)
-            run = await runtime.resume(run.id, outcome=outcomes, owner="ada")
+            run = await runtime.resume(run.id, approve=approvals, outcome=outcomes, owner="ada")
         assert (await runtime.run("Order.", **REQUEST)) == run
     assert effects(folder) == WRITES, folder
     assert json.loads(run.output) == {"email": 700, "pack": 700}

@@ -199,6 +199,23 @@ async def test_nothing_is_recorded_during_a_program_or_for_execute():
     assert bytes((await journal.read(run.id)).buffer["k"]) == b"1"
 
 
+async def test_a_program_that_was_interrupted_is_planned_again():
+    recorded = []
+
+    @action(**READ)
+    async def peek() -> int:
+        [summary] = await runtime.journal.runs()
+        recorded.append(await runtime.journal.read(summary.id))
+        return 1
+
+    model = ScriptedModel([program("return await actions.peek()"), "First.", "Second."])
+    async with Runtime([peek], model=model, planning_protocol="programmatic") as runtime:
+        await runtime.run("Peek.")
+        state = await runtime.step(await runtime.step(recorded[0], interrupted=True))
+    assert (state.output, len(recorded)) == ("Second.", 1)
+    assert "interrupted" in model.requests[-1].messages[-1].content
+
+
 async def test_a_failed_run_can_be_retraced_from_the_journal_alone(tmp_path):
     steps = plan(tool("a", "echo", value="é\x00"), tool("b", "echo", value=ref("a")))
     model = ScriptedModel(["", steps, ModelError("The server is down.")])

@@ -44,7 +44,7 @@ def effects(folder):
     return sorted(file.read_text().splitlines()) if file.exists() else []
 
 
-def shop(folder, boundary=lambda: None, journal=None, approval=False):
+def shop(folder, boundary=lambda: None, journal=None, approval=False, policy=None):
     async def write(name: str, n: int) -> int:
         boundary()
         with Path(folder, "effects").open("a") as file:
@@ -64,7 +64,13 @@ def shop(folder, boundary=lambda: None, journal=None, approval=False):
         action(write, name="overlap", concurrency_mode="parallel"),
     ]
     journal = journal or Path(folder, "journal.db")
-    return Runtime(actions, model=ScriptedModel(reply), journal=journal, observers=[])
+    return Runtime(
+        actions, model=ScriptedModel(reply), journal=journal, policy=policy, observers=[]
+    )
+
+
+async def ask_before_charging(call, context):
+    return "ask" if call.arguments["name"] == "charge" else "allow"
 
 
 async def crash(folder, point):
@@ -85,9 +91,11 @@ async def crash(folder, point):
         return guarded
 
     journal = open_journal(str(folder / "journal.db"))
-    for name in ("create", "save", "release"):
+    for name in ("create", "claim", "save", "release"):
         setattr(journal, name, guard(getattr(journal, name)))
-    await shop(folder, boundary, journal).run("Order.", **REQUEST)
+    runtime = shop(folder, boundary, journal, policy=ask_before_charging)
+    run = await runtime.run("Order.", **REQUEST)
+    await runtime.resume(run.id, approve=[run.pending[0].id], owner="ada")
     return 0
 
 
