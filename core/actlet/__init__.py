@@ -13,6 +13,7 @@ from .catalog import Catalog, View
 from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Turn
 from .discovery import describe, discovery_actions
 from .eligibility import Exclusion
+from .endings import abandon
 from .errors import (
     ActionError,
     ActletError,
@@ -32,11 +33,11 @@ from .inspection import Plan
 from .intents import read_intents
 from .job import Job
 from .journal import Journal, JournalStatus, RunSummary
-from .jsonvalue import Json, canonical, clip
+from .jsonvalue import Json, canonical, clip, to_json
 from .limits import Limits
 from .memory import MemoryJournal
 from .models import Message, Model, ModelReply, ModelRequest, Tool, ToolCall, Usage
-from .pauses import Outcome, apply_replies
+from .pauses import Outcome, Replies, apply_replies
 from .planning import Planner, Round
 from .preflight import Outline
 from .probing import Canary, probe, run_trusted
@@ -111,6 +112,7 @@ __all__ = [
     "ProviderRefused",
     "Question",
     "Renderer",
+    "Replies",
     "Result",
     "Retry",
     "Round",
@@ -131,6 +133,7 @@ __all__ = [
     "UnknownRun",
     "Usage",
     "View",
+    "abandon",
     "action",
     "apply_replies",
     "canonical",
@@ -143,4 +146,5 @@ __all__ = [
     "probe",
     "read_intents",
     "run_trusted",
+    "to_json",
 ]

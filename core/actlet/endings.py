@@ -53,15 +53,22 @@ def interrupt(state: RunState, error: BaseException | None) -> list[Turn]:
         return []
     if not cancelled and (state.history or state.request_id != state.id):
         return []
-    state.status = "failed"
+    return abandon(state, state.error, time())
+
+
+def abandon(state: RunState, failure: Failure, now: float) -> list[Turn]:
+    """Fail a run where it stands, and return the turns that this ends. It is deterministic."""
+    state.status, state.error = "failed", failure
     for _, _, step in state.open_steps():
-        if step.status in UNFINISHED:
-            step.status, step.reason, step.pending = "skipped", state.error.message, None
+        if step.pending and step.pending.kind == "outcome":
+            step.status, step.reason, step.pending = "failed", step.pending.message, None
+        elif step.status in UNFINISHED:
+            step.status, step.reason, step.pending = "skipped", failure.message, None
     ended = [turn for turn in reversed(state.history) if turn.progress != "done"]
     for turn in ended:
-        turn.progress, turn.ended_at = "done", time()
+        turn.progress, turn.ended_at = "done", now
         if turn.result:
-            turn.result.error = state.error
+            turn.result.error = failure
     return ended
 
 

@@ -69,6 +69,11 @@ def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
         raise InvalidValue(f"$ cannot be written as JSON ({type(error).__name__}).") from error
 
 
+def to_json(value: object) -> bytes:
+    """`value` as JSON, with nothing changed. Raises InvalidValue, naming the path."""
+    return encode(value)[0]
+
+
 def decode_bulk(data: Json, then: Callable[[Any], Any] | None = None) -> Any:
     """`decode`, and `then` on the result, for what a worker chose and may have made large.
 

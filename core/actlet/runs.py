@@ -24,7 +24,7 @@ from .pauses import Replies, apply_replies
 from .planning import Planner
 from .recording import Recorder, summarise
 from .rounds import Rounds
-from .session import Host, Session
+from .session import Fence, Host, Session
 from .state import Run, RunState
 from .writes import recover
 
@@ -40,6 +40,7 @@ class Stretch:
     context: Any
     output: Contract | None
     listener: Callable[[Event], None] | None = None
+    may_write: Fence | None = None
     holder: str = field(default_factory=new_id)
     run_id: str = ""
     began: float = 0.0
@@ -139,6 +140,7 @@ class Runs:
             state.scope,
             buffer,
             emit,
+            may_write=stretch.may_write,
         )
         session.succeeded = {call.action for call in state.calls if call.ok}
         session.succeeded |= {s.action for t in state.history for s in t.steps if s.status == "ok"}

@@ -42,7 +42,7 @@ from .records import Result, StagedCall
 from .rendering import Renderer, render_sdk
 from .runs import Runs, Stretch
 from .sandbox import Sandbox
-from .session import Host, Policy, Session
+from .session import Fence, Host, Policy, Session
 from .state import Run, RunState
 from .steps import Step
 from .wiring import STEPS_PER_SLICE
@@ -218,19 +218,27 @@ class Runtime:
         return self._new("", read_intents(task), options)[1]
 
     async def step(
-        self, state: RunState, *, context: Any = None, interrupted: bool = False
+        self,
+        state: RunState,
+        *,
+        context: Any = None,
+        interrupted: bool = False,
+        may_write: Fence | None = None,
     ) -> RunState:
         """The state after one more step, with no journal. Step while its status is `running`.
 
         Store each state before stepping it. If a step of this very state may have begun before,
         pass `interrupted`: the writes that it announces then pause the run instead of repeating.
+        `may_write` is awaited just before each write; if false, that write waits for a later step.
         """
         self._check_open()
+        if state.has_policy and self._host.policy is None:
+            raise ConfigurationError("The run was started under a policy; this runtime has none.")
         state = RunState.from_json(state.to_json())
         if interrupted:
             recover(state)
         if state.status == "running":
-            stretch = Stretch(context, None)
+            stretch = Stretch(context, None, may_write=may_write)
             async with self._runs.holding(stretch):
                 resumed = any(turn.steps or turn.progress == "done" for turn in state.history)
                 await self._runs.begin(stretch, state, resumed=resumed).step()

@@ -16,6 +16,8 @@ from .sandbox import Sandbox
 Verdict = Literal["allow", "deny", "ask"]
 Policy = Callable[[CallRecord, Any], Awaitable[Verdict]]
 """Judges a call, given the run's `context`. Any other answer, error or timeout denies it."""
+Fence = Callable[[], Awaitable[bool]]
+"""Says whether this process still has the right to make a run's writes."""
 
 
 @dataclass(slots=True)
@@ -42,6 +44,7 @@ class Session:
     emit: Emitter
     succeeded: set[str] = field(default_factory=set)
     """The Actions that have succeeded in this run, for `depends_on`."""
+    may_write: Fence | None = None
 
     def lease(self) -> Lease:
         return Lease(self.host.catalog, self.scope)

@@ -45,6 +45,8 @@ class StepCalls:
         self._caller: Caller = caller
         self._recorder = recorder
         self._report = report
+        self._may_write = session.may_write
+        self._held_back: set[int] = set()
         self._dispatcher = Dispatcher(session, lease, caller, f"{state.id}.{turn.number}")
         self._dispatcher.records = turn.calls
         self._active = 0
@@ -124,6 +126,10 @@ class StepCalls:
 
     async def _before_start(self, index: int, action: Action, exact: str, _: CallRecord) -> None:
         step = self._turn.steps[index]
+        if self._may_write and not await self._may_write():
+            self._held_back.add(index)
+            self.deferred = True
+            raise Refusal("cancelled", "The host held the call back.")
         if not action.replay_safe:
             same = identity(action, exact)
             repeated = same in self._sent and action.side_effect_level != "read"
@@ -158,7 +164,9 @@ class StepCalls:
         elif step.sent and record.side_effect_level != "read" and is_unknown(record):
             step.pending = ask_outcome(self._state, self._turn, index, error)
             self._report(index, "paused", "")
-        elif record.status == "cancelled" and not step.sent and (self._closing or self._failure):
+        elif index in self._held_back or (
+            record.status == "cancelled" and not step.sent and (self._closing or self._failure)
+        ):
             self._report(index, "waiting", "")
         else:
             self._report(index, "failed", error)

@@ -4,7 +4,17 @@ import json
 
 import pytest
 
-from actlet import JournalError, Outcome, RunState, Runtime, apply_replies
+from actlet import (
+    ConfigurationError,
+    Failure,
+    JournalError,
+    Outcome,
+    RunState,
+    Runtime,
+    abandon,
+    action,
+    apply_replies,
+)
 from support.crashes import WRITES, effects, shop
 from support.intents import tool
 
@@ -51,6 +61,45 @@ async def test_only_writes_that_can_be_under_way_are_announced():
             state = await runtime.step(state)
         state = await runtime.step(state, interrupted=True)
     assert (made, [item.arguments for item in state.pending]) == ([0, 1], [{"n": 2}])
+
+
+async def test_a_write_that_is_held_back_keeps_its_approval_for_a_later_step():
+    made, answers = [], [False, True]
+
+    @action(approval_required=True)
+    async def post(n: int) -> None:
+        made.append(answers.copy())
+
+    async def may_write():
+        return answers.pop(0)
+
+    async with Runtime([post]) as runtime:
+        state = await runtime.step(runtime.new_state([tool("a", "post", n=1)]))
+        apply_replies(state, approve=state.pending[0].id)
+        while state.status == "running":
+            state = await runtime.step(state, may_write=may_write)
+    assert (state.status, made, [c.attempts for c in state.calls]) == ("completed", [[]], [0, 0, 1])
+
+
+async def test_an_abandoned_run_still_tells_of_a_write_in_doubt():
+    async def post(n: int) -> None: ...
+
+    async with Runtime([post]) as runtime:
+        state = await runtime.step(runtime.new_state([tool(n, "post", n=1) for n in "ab"]))
+        state = await runtime.step(state, interrupted=True)
+    abandon(state, Failure("cancelled", "Stop."), 5.0)
+    doubted, later = state.history[0].steps
+    assert (state.status, state.pending, later.status) == ("failed", [], "skipped")
+    assert "may or may not" in doubted.reason
+
+
+async def test_a_run_under_a_policy_does_not_go_on_without_one():
+    async def policy(call, context):
+        return "deny"
+
+    async with Runtime(policy=policy) as strict, Runtime() as lax:
+        with pytest.raises(ConfigurationError, match="policy"):
+            await lax.step(strict.new_state([]))
 
 
 @pytest.mark.parametrize(
