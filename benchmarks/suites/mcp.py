@@ -5,6 +5,7 @@ Arguments, by default both: `calls` (needs git, Node.js and npm) and `context`.
 
 import asyncio
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,16 @@ from tests.support.mcp_servers import (
 from ..harness import interleave, table
 
 CALLS = 100
-SAMPLES = 15
+SAMPLES = 11
+ECHO = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("echo")
+@server.tool()
+async def echo(text: str) -> str:
+    return text
+server.run()
+"""
+"""The two published servers do real work. This one does none, on the sessionless protocol."""
 GITHUB_TOOLS = Path(__file__).parents[3] / "shared" / "data" / "github-mcp-tools.json"
 
 
@@ -35,12 +45,13 @@ async def main(arguments: list[str]) -> None:
 async def calls(folder: Path) -> None:
     files = {"small.txt": "hello\n", "large.txt": "a line of text\n" * 7000}
     root = make_repository(folder / "repository", [("ann", files)])
-    entries = published(root)
+    entries = published(root) | {"echo": {"command": sys.executable, "args": ["-c", ECHO]}}
     rows = []
     for label, server, tool, given in (
         ("git_status", "git", "git_status", {"repo_path": str(root)}),
         ("read 6 bytes", "fs", "read_text_file", {"path": str(root / "small.txt")}),
         ("read 100 kB", "fs", "read_text_file", {"path": str(root / "large.txt")}),
+        ("echo, on the Python SDK", "echo", "echo", {"text": "hello"}),
     ):
         for manner, (bare, nested) in (await compare(folder, entries[server], tool, given)).items():
             rows.append([f"{label}, {manner}", bare, nested, f"{nested / bare - 1:+.0%}"])
@@ -51,7 +62,7 @@ async def calls(folder: Path) -> None:
 async def compare(
     folder: Path, entry: dict[str, Any], tool: str, given: dict[str, Any]
 ) -> dict[str, list[float]]:
-    served = {"s": entry | {"trusted": True, "parallel": True, "prefix": ""}}
+    served = {"s": entry | {"readOnly": [tool], "parallel": True, "prefix": ""}}
     call = f"actions.{tool}(**{given!r})"
     async with (
         Client(StdioServerParameters(**entry)) as bare,

@@ -38,6 +38,7 @@ _PLAIN_ONLY = (
 )
 _MAX_DEPTH = 200
 _MAX_INT = 10**4300  # CPython refuses to print or parse more digits
+_NULL = re.compile(b"null")  # twice as fast as `in`
 # In MessagePack every NaN and infinity starts like this. Other bytes rarely do.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
@@ -57,7 +58,7 @@ def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
             orjson.dumps(value, default=_screen, option=orjson.OPT_PASSTHROUGH_SUBCLASS)
             plain = msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_json_form)
             data = orjson.dumps(plain)
-        if b"null" not in data or not _NOT_FINITE.search(_pack(value)):
+        if not (_NULL.search(data) and _NOT_FINITE.search(_pack(value))):
             return bytes(memoryview(data)), plain  # a copy: orjson's own takes 4 KiB at least
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass

@@ -215,6 +215,36 @@ async def test_a_server_that_died_while_idle_is_started_once_for_many_calls(serv
         assert (await put())["tool"] == "put"
 
 
+async def test_an_untidy_server(server, monkeypatch):
+    def line(result):
+        return '{"jsonrpc": "2.0", "id": ID, "result": {"content": [], ' + result + "}}\r\n"
+
+    noise = 'starting up\n\n[1]\n{"id": []}\n{"jsonrpc": "2.0", "id": ID, "method": "ping"}\n'
+    replies = [
+        (noise + line('"structuredContent": {"a": "\xff"}'), "ok"),
+        (line('"structuredContent": {"a": NaN}'), "invalid_result"),
+        (line('"structuredContent": {"a": "\\ud83d"}'), "invalid_result"),
+        (line('"content": 1'), "failed"),
+        ("x" * 200_000, "failed"),
+    ]
+    monkeypatch.setattr("actlet_mcp.process.MAX_MESSAGE_BYTES", 100_000)
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        for raw, status in replies:
+            result = await runtime.execute(
+                "return await actions.s_get(**inputs)", inputs={"raw": raw}
+            )
+            assert result.calls[0].status == status
+
+
+async def test_a_server_that_stops_reading_is_ended_and_replaced(server, monkeypatch):
+    monkeypatch.setattr("actlet_mcp.process._EXIT_SECONDS", 0.2)
+    async with opened(s=server.entry(trusted=True)) as (runtime, _):
+        get = runtime.catalog.get("s_get")
+        first = (await get())["pid"]
+        await get(deaf=True)
+        assert (await get())["pid"] != first and not psutil.pid_exists(first)
+
+
 async def test_a_timeout_cancels_the_call_on_the_server(server):
     async with opened(s=server.entry(trusted=True, callTimeout=0.5)) as (runtime, _):
         result = await runtime.execute("return await actions.s_get(sleep=60)")

@@ -84,7 +84,7 @@ def published(repository):
             "args": ["-S", "-m", "mcp_server_git", "--repository", str(repository)],
             "env": {"PYTHONPATH": str(git)},
         },
-        "fs": {"command": "node", "args": [str(script), str(repository)]},
+        "fs": {"command": "node", "args": ["--no-warnings", str(script), str(repository)]},
     }
 
 

@@ -41,6 +41,14 @@ def call(id, name, arguments):
     if arguments.get("die") == "always" or (arguments.get("die") and not died.exists()):
         died.touch()
         os._exit(1)
+    if "raw" in arguments:
+        with lock:
+            os.write(1, arguments["raw"].replace("ID", str(id)).encode("latin-1"))
+        return
+    if arguments.get("deaf"):
+        os.close(0)
+        send(id=id, result={"content": []})
+        time.sleep(60)
     if arguments.get("announce"):
         send(method="notifications/tools/list_changed")
     if "error" in arguments:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -12,11 +12,13 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import Implementation, Tool, ToolListChangedNotification
 from mcp_types.methods import validate_server_result
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from actlet import ActionError, clip
 
 from .config import ServerConfig
+from .process import Pipes
 from .transport import open_transport
 
 VERSION = version("actlet-mcp")
@@ -50,8 +52,8 @@ class Connection:
         self._config = config
         self._on_tools = on_tools
         self._on_fault = on_fault
-        self._client: Client | None = None
-        self._opening: Client | None = None
+        self._caller: Client | Pipes | None = None
+        self._version = ""
         self._stop = anyio.CancelScope()
         self._link = anyio.CancelScope()
         self._wanted = asyncio.Event()
@@ -59,14 +61,19 @@ class Connection:
         self._malformed: list[str] = []
         self._status = 0
 
-    async def client(self) -> Client:
-        """The live client. Calls that find none share one attempt to reconnect."""
-        if self._client is None:
+    async def caller(self) -> Client | Pipes:
+        """What to call tools on. Calls that find no connection share one attempt to reconnect."""
+        if self._caller is None:
             self._wanted.set()
             await self.attempted.wait()
-        if self._client is None:
+        if self._caller is None:
             raise ActionError(f"The MCP server {self.name!r} is not reachable; nothing was sent.")
-        return self._client
+        return self._caller
+
+    def lost(self, caller: Client | Pipes) -> None:
+        """A call found its connection closed. Over HTTP, that concerns only the one request."""
+        if self._config.command and caller is self._caller:
+            self._drop()
 
     def stop(self) -> None:
         self._stop.cancel()
@@ -93,25 +100,23 @@ class Connection:
                         await self._wanted.wait()
                     pause = min(pause * 2, _MAX_RETRY_PAUSE)
         finally:
-            self._client = None
+            self._caller = None
             self.attempted.set()
 
     async def _serve(self) -> None:
         self._status = 0
-        self._opening = client = Client(
-            open_transport(self._config, self._sift, self._drop, self._note_status),
-            client_info=Implementation(name="actlet", version=VERSION),
-            message_handler=self._notice,
-            validate_tool_results=False,  # the dispatcher checks the contract
-            cache=None,
-        )
+        transport = open_transport(self._config, self._sift, self._drop, self._note_status)
         with anyio.fail_after(START_SECONDS) as starting:
-            async with client:
+            async with transport as streams, self._client(streams) as client:
+                self._version, pipes = client.protocol_version, streams[1]
                 with anyio.CancelScope() as self._link:
                     self._stale.clear()
                     await self._list(client)
                     starting.deadline = float("inf")
-                    self._client = client
+                    plain = (
+                        isinstance(pipes, Pipes) and self._version in HANDSHAKE_PROTOCOL_VERSIONS
+                    )
+                    self._caller = pipes if plain else client
                     self._wanted.clear()
                     self.attempted.set()
                     async with anyio.create_task_group() as tasks:
@@ -120,10 +125,19 @@ class Connection:
                             tasks.start_soon(self._listen, client)
                         await self._follow_changes(client)
 
+    def _client(self, streams: tuple[Any, Any]) -> Client:
+        return Client(
+            nullcontext(streams),
+            client_info=Implementation(name="actlet", version=VERSION),
+            message_handler=self._notice,
+            validate_tool_results=False,  # the dispatcher checks the contract
+            cache=None,
+        )
+
     def _drop(self) -> None:
         self._link.cancel()
-        if self._client is not None:
-            self._client = None
+        if self._caller is not None:
+            self._caller = None
             self.attempted = asyncio.Event()
 
     def _note_status(self, status: int) -> None:
@@ -175,14 +189,14 @@ class Connection:
 
     def _sift(self, result: dict[str, Any]) -> None:
         """Take malformed tools out of a page, which the SDK would refuse whole for one of them."""
-        if not isinstance(listed := result.get("tools"), list) or "content" in result:
+        listed = result.get("tools")
+        if not (self._version and isinstance(listed, list)) or "content" in result:
             return
-        assert self._opening is not None
         kept = []
         for tool in listed:
             try:
                 page = result | {"tools": [tool]}
-                validate_server_result("tools/list", self._opening.protocol_version, page)
+                validate_server_result("tools/list", self._version, page)
                 kept.append(tool)
             except ValidationError as error:
                 first = error.errors()[0]

@@ -56,13 +56,13 @@ class RemoteTool:
     async def _send(self, arguments: dict[str, Any]) -> CallToolResult:
         connection = self._connection
         for _ in range(2 if self.action.replay_safe else 1):
-            client = await connection.client()
+            caller = await connection.caller()
             if self.withdrawn:  # a restarted server may offer something else under this name
                 raise ActionError("The server has changed or removed this tool.")
             try:
-                return await client.call_tool(self.tool.name, arguments)
+                return await caller.call_tool(self.tool.name, arguments)
             except (ConnectionClosedError, SessionNotFoundError):
-                continue
+                connection.lost(caller)
             except MCPError as error:
                 raise ActionError(error.message) from error
             except ValidationError as error:

@@ -1,6 +1,6 @@
 """Open the SDK's transport for one configured server, and watch what arrives on it."""
 
-import sys
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -12,8 +12,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from .config import ServerConfig
-
-_MAX_EVENT_BYTES = 64 * 1024 * 1024
+from .process import MAX_MESSAGE_BYTES, open_pipes
 
 
 class _Watched(ObjectReceiveStream[Any]):
@@ -59,8 +58,7 @@ async def open_transport(
                 env={name: str(value) for name, value in config.env.items() if value is not None},
                 cwd=config.cwd,
             )
-            # A notebook replaces sys.stderr with an object that no process can inherit.
-            transport = stdio_client(parameters, sys.__stderr__ or sys.stderr)
+            transport = (open_pipes if os.name == "posix" else stdio_client)(parameters)
         elif config.type == "sse":
             transport = sse_client(config.url, config.headers)
         else:
@@ -72,7 +70,7 @@ async def open_transport(
             transport = streamable_http_client(
                 config.url,
                 http_client=await stack.enter_async_context(http),
-                max_sse_event_size=_MAX_EVENT_BYTES,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
                 keep_open_on_network_error=True,  # one lost request must not fail its neighbours
             )
         read, write = await stack.enter_async_context(transport)
