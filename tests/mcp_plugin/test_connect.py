@@ -111,9 +111,9 @@ async def test_annotations_count_only_when_trusted(server, caplog):
 
 
 async def test_tools_that_the_user_switched_off_stay_off(server):
-    entries = {"a": server.entry(disabledTools=["put"]), "b": server.entry(includeTools=["put"])}
-    async with opened(**entries) as (runtime, _):
-        assert names(runtime) == ["a_get", "b_put"]
+    entries = {"a": server.entry(disabledTools=["put", "gte"])}
+    async with opened(**entries, b=server.entry(includeTools=["put"])) as (runtime, servers):
+        assert names(runtime) == ["a_get", "b_put"] and "gte" in servers.problems[0].message
 
 
 async def test_servers_with_the_same_tools_do_not_shadow_each_other(tmp_path, server):

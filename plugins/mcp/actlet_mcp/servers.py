@@ -78,8 +78,9 @@ class _Server:
                 )
             except ConfigurationError as error:
                 remarks.append(f"the tool {name!r} is left out: {error.__cause__}")
-        if unknown := [name for name in config.read_only if name not in listed]:
-            remarks.append(f'"readOnly" has {unknown}, but its tools are {[*listed]}.')
+        named = (*config.read_only, *config.exclude_tools, *(config.include_tools or ()))
+        if unknown := [name for name in named if name not in listed]:
+            remarks.append(f"its entry names {unknown}, but its tools are {[*listed]}.")
         return built
 
     def _fail(self, fault: str) -> None:
