@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import entry_points
+from inspect import isroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
@@ -117,9 +118,13 @@ class Plugins:
             self._manager.check_pending()
         except (pluggy.PluginValidationError, ValueError) as error:
             raise ConfigurationError(f"{error}. The hooks are: {', '.join(known)}.") from error
-        for hook in known:
-            if hasattr(plugin, hook) and not self._manager.parse_hookimpl_opts(plugin, hook):
-                raise ConfigurationError(f"{hook} of {name!r} lacks @actlet.hookimpl.")
+        for hook in dir(plugin):
+            if hook.startswith("actlet_") and isroutine(getattr(plugin, hook)):
+                if not self._manager.parse_hookimpl_opts(plugin, hook):
+                    raise ConfigurationError(
+                        f"{hook} of {name!r} lacks @actlet.hookimpl. "
+                        f"The hooks are: {', '.join(known)}."
+                    )
 
 
 def lookup(registered: Mapping[str, T], kind: str, name: str) -> T:

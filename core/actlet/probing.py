@@ -98,6 +98,8 @@ async def probe(run: Runner, limits: Limits, canary: Canary) -> tuple[dict[str, 
         os.chmod(folder, 0o755)  # the wall must stop the worker, whichever user it is
         inputs = {"token": secrets.token_hex(8), "path": path, "port": listener.getsockname()[1]}
         seen = await run_trusted(run, limits, _ATTEMPTS, inputs)
+        if not (isinstance(seen, dict) and seen.keys() >= {"bridge", "python"}):
+            raise ProviderRefused("Its probe gave no proper answer.", "Use another provider.")
         listener.setblocking(False)
         try:
             listener.accept()[0].close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import binascii
+import contextvars
 import inspect
 import secrets
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 from pydantic_monty import AsyncMontySession, MontyError, MontyRuntimeError, MontySyntaxError
 
-from actlet import Job, ProgramFailed
+from actlet import Job, Limits, ProgramFailed
 from actlet_worker.guest import lossless
 from actlet_worker.guest.bridge import ActionError
 from actlet_worker.guest.failures import describe
@@ -25,28 +26,50 @@ _PRELUDE = inspect.getsource(lossless) + inspect.getsource(prelude).replace(
 # Monty finds a host function by its name. No program knows this one, so none gets past the
 # prelude's checks on size.
 _HOST = f"host_{secrets.token_hex(8)}_"
+_REQUESTS = ("call", "stage", "store", "finish", "fail", "note")
 _SET_UP = f"""\
 def __set_up__():
     private = {{}}
-    exec(__given__[0], private)
-    host = {_HOST}call, {_HOST}stage, {_HOST}store, {_HOST}finish, {_HOST}fail, {_HOST}note
-    return private["set_up"](host, *__given__[1:])
+    exec(__prelude__, private)
+    host = dict({", ".join(f"{name}={_HOST}{name}" for name in _REQUESTS)})
+    return private["set_up"](host, __limits__)
 import asyncio
 (
-    actions, stage, inputs, buffer, ActionError, exit, quit, getattr, hasattr,
-    __actions__, __stage__, __on__, __gather__, __iter__, __finish__, __note__, __failed__,
+    actions, stage, buffer, ActionError, exit, quit, getattr, hasattr, __actions__, __stage__,
+    __on__, __gather__, __iter__, __note__, __begin__, __finish__, __failed__,
 ) = __set_up__()
-__set_up__ = __given__ = None
+__set_up__ = __prelude__ = None
 """
-_PROGRAM_FILE = "<python-input-1>"  # Monty's name for a session's second feed
+_BEGIN = "inputs = __begin__(*inputs)"
+_PROGRAM_FILE = "<python-input-2>"  # Monty's name for a session's third feed
 _LIMITS = ("max_depth", "max_argument_bytes", "max_return_bytes")
 
 
+async def load_prelude(session: AsyncMontySession, limits: Limits) -> None:
+    await session.feed_run(
+        _SET_UP,
+        inputs={"__prelude__": _PRELUDE, "__limits__": {n: getattr(limits, n) for n in _LIMITS}},
+        external_lookup={_HOST + name: _stand_in(name) for name in _REQUESTS},
+    )
+
+
+def _stand_in(name: str) -> Callable[[], None]:
+    """Only its name reaches the worker. An Exchange answers to that name later."""
+
+    def function() -> None:
+        raise NotImplementedError
+
+    function.__name__ = _HOST + name
+    return function
+
+
 class Exchange:
-    def __init__(self, job: Job, translators: Translators) -> None:
+    def __init__(self, job: Job, code: str, translators: Translators) -> None:
         self._job = job
         self._translators = translators
-        self._code = ""
+        self._code = code
+        # Calls must see the caller's context, not that of the task that owns the worker.
+        self._context = contextvars.copy_context()
         self._failed_at: dict[str, int | None] = {}
         self._noted_line = 0
         self._refusal: str | None = None
@@ -59,23 +82,26 @@ class Exchange:
             f"{_HOST}note": self._note,
         }
         self._print = self._guarded(lambda stream, text: job.log(text.encode()))
+        self.started = False
+        """Whether any of the program may have run."""
         self.outcome: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
 
     def end(self, error: Exception) -> None:
         if not self.outcome.done():
             self.outcome.set_exception(error)
 
-    async def prepare(self) -> None:
-        self._code, outline = await self._translators.translate(self._job.source)
-        self._job.preflight(outline)
+    def abandon(self, task: object) -> None:
+        self.end(ProgramFailed("cancelled", "The runtime was closed."))
 
     async def run(self, session: AsyncMontySession) -> None:
+        for variable, value in self._context.items():
+            variable.set(value)
         job = self._job
         saved = {k: bytes(v) for k, v in job.buffer.items()} if "buffer" in job.source else {}
-        limits = {name: getattr(job.limits, name) for name in _LIMITS}
-        job.wrapper_bytes = len(_PRELUDE) + len(_SET_UP)
+        job.wrapper_bytes = len(_PRELUDE) + len(_SET_UP) + len(_BEGIN)
         try:
-            await self._feed(session, _SET_UP, __given__=[_PRELUDE, job.inputs, saved, limits])
+            await self._feed(session, _BEGIN, inputs=[job.inputs, saved])
+            self.started = True
             await self._feed(session, self._code)
         except (MontyRuntimeError, MontySyntaxError) as error:
             if self.outcome.done():

@@ -1,18 +1,23 @@
-"""Run each program in a Monty process of its own."""
+"""Monty processes, each given the prelude ahead of need and used for one program."""
 
 import asyncio
+import contextvars
 import math
+from collections import deque
 from contextlib import AsyncExitStack
 
-import anyio
-from pydantic_monty import AsyncMonty, MontyCrashedError
+from pydantic_monty import AsyncMonty, MontyError
 
-from actlet import Job, Limits, ProgramFailed
+from actlet import Job, Limits, ProgramFailed, SandboxReport, SandboxUnavailable
 
-from .exchange import Exchange
+from .exchange import Exchange, load_prelude
 from .translators import Translators
 
+_START_SECONDS = 10.0
 _GRACE_SECONDS = 1.0
+
+_Worker = tuple[asyncio.Task[None], asyncio.Future[Exchange]]
+"""The task that owns a process, and where to put its program. Cancelling the task kills it."""
 
 
 class Pool:
@@ -21,60 +26,77 @@ class Pool:
         self._warm = warm
         self._translators = Translators()
         self._stack = AsyncExitStack()
-        self._running: dict[asyncio.Task[None], Exchange] = {}
+        self._idle: deque[_Worker] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
 
     async def start(self) -> None:
-        limits = self._limits
+        # The core admits programs. One that an Action starts must never wait for a process.
         monty = AsyncMonty(
-            min_processes=0,
-            pre_warm=self._warm,
-            # The core admits programs. One that an Action starts must never wait for a worker.
-            max_processes=limits.max_programs * limits.max_subcalls + self._warm,
-            max_checkouts_per_worker=1,
+            max_processes=2**20, max_checkouts_per_worker=1, checkout_timeout=_START_SECONDS
         )
         self._monty = await self._stack.enter_async_context(monty)
+        self._refill()
 
     async def run(self, job: Job) -> bytes | None:
-        # In a task of its own, since cancelling that is the one way to stop a program from
-        # inside one of its calls: Monty would let it catch an exception.
-        exchange = Exchange(job, self._translators)
-        task = asyncio.create_task(self._serve(job, exchange))
-        self._running[task] = exchange
-        try:
-            return await exchange.outcome
-        finally:
-            task.cancel()
-            with anyio.CancelScope(shield=True):
-                try:
-                    await asyncio.wait([task])
-                finally:
-                    del self._running[task]
+        code, outline = await self._translators.translate(job.source)
+        job.preflight(outline)
+        while not self._closed:
+            was_idle = bool(self._idle)
+            task, assigned = self._idle.popleft() if was_idle else self._new_worker()
+            assigned.set_result(exchange := Exchange(job, code, self._translators))
+            task.add_done_callback(exchange.abandon)
+            try:
+                return await exchange.outcome
+            except (MontyError, OSError, RuntimeError) as error:
+                if exchange.started:
+                    raise ProgramFailed("crash", f"The worker crashed ({error}).") from error
+                if not was_idle:  # one that died while it waited costs no program
+                    problem = f"A worker could not be started ({error})."
+                    fix = "Check the limits on processes, open files and memory."
+                    report = SandboxReport(provider="monty", problem=problem, fix=fix)
+                    raise SandboxUnavailable([report]) from error
+            finally:
+                # This also stops a program from inside a call, where it could catch an exception.
+                task.cancel()
+                asyncio.get_running_loop().call_soon(self._refill)
+        raise ProgramFailed("cancelled", "The runtime was closed.")
 
     async def close(self) -> None:
-        for task, exchange in self._running.items():
-            exchange.end(ProgramFailed("cancelled", "The runtime was closed."))
-            task.cancel()
-        if self._running:
-            await asyncio.wait(self._running)
-        await self._stack.aclose()
+        self._closed = True
         self._translators.close()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._stack.aclose()
 
-    async def _serve(self, job: Job, exchange: Exchange) -> None:
+    def _refill(self) -> None:
+        while not self._closed and len(self._idle) < self._warm:
+            self._idle.append(self._new_worker())
+
+    def _new_worker(self) -> _Worker:
+        assigned: asyncio.Future[Exchange] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._serve(assigned), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task, assigned
+
+    async def _serve(self, assigned: asyncio.Future[Exchange]) -> None:
+        limits = self._limits
         try:
-            await exchange.prepare()
             async with self._monty.checkout(
                 limits={
-                    "max_memory": job.limits.max_memory_bytes,
+                    "max_memory": limits.max_memory_bytes,
                     # The core keeps the clock. This one stops a worker whose host has died.
-                    "max_feed_duration_secs": job.limits.program_timeout + _GRACE_SECONDS,
+                    "max_feed_duration_secs": limits.program_timeout + _GRACE_SECONDS,
                     "max_suspensions": 2**31,
                 },
                 os_policy={"sleep_system_max": math.inf},
                 print_flush_interval=0.001,  # not 0: a callback for each line would hog the loop
                 assert_message_annotations=False,
             ) as session:
-                await exchange.run(session)
-        except MontyCrashedError as error:
-            exchange.end(ProgramFailed("crash", f"The worker crashed ({error})."))
+                await load_prelude(session, limits)
+                await (await assigned).run(session)
         except Exception as error:
-            exchange.end(error)
+            (await assigned).end(error)

@@ -147,15 +147,18 @@ def _exit(code: object = None) -> None:
     raise SystemExit
 
 
-def set_up(host: Any, inputs: bytes, saved: dict[str, bytes], limits: dict[str, int]) -> Any:
-    _host.update(zip(("call", "stage", "store", "finish", "fail", "note"), host))  # noqa: B905
-    _limits.update(limits)
+def _begin(inputs: bytes, saved: dict[str, bytes]) -> Any:
     _saved.update(saved)
     _buffer.update({key: json.loads(value) for key, value in saved.items()})
+    return json.loads(inputs)
+
+
+def set_up(host: dict[str, Any], limits: dict[str, int]) -> Any:
+    _host.update(host)
+    _limits.update(limits)
     return (
         Name(_call, "", 0),
         Name(_stage, "", 0),
-        json.loads(inputs),
         _buffer,
         ActionError,
         _exit,
@@ -167,7 +170,8 @@ def set_up(host: Any, inputs: bytes, saved: dict[str, bytes], limits: dict[str, 
         on,
         _gather,
         iter,
-        _finish,
         _note,
+        _begin,
+        _finish,
         _after_failure,
     )

@@ -15,7 +15,7 @@ OFFER = f"The modules are: {', '.join(m for m in MODULES if m not in _UNMENTIONE
 SUBSET = (
     "This is a Python subset: no `yield`, `del`, `async with`, `async for`, `super`, method "
     "decorators, subclasses of built-in types, TypedDict, `__len__` or `__bool__`. Generator "
-    f"expressions, map, zip and enumerate make lists. {OFFER} Many are partial: asyncio has "
+    f"expressions, zip and enumerate make lists. {OFFER} Many are partial: asyncio has "
     "gather, create_task, wait and sleep; collections has Counter, defaultdict, deque and "
     "namedtuple."
 )

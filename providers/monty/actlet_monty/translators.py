@@ -28,6 +28,7 @@ class Translators:
         self._all: set[subprocess.Popen[bytes]] = set()
         self._idle: asyncio.Queue[subprocess.Popen[bytes]] = asyncio.Queue()
         self._waiting = 0
+        self._closed = False
         self._threads = anyio.CapacityLimiter(sys.maxsize)  # not the server's
 
     async def translate(self, source: str) -> tuple[str, Outline]:
@@ -41,6 +42,7 @@ class Translators:
         return found
 
     def close(self) -> None:
+        self._closed = True
         for helper in [*self._all]:
             self._stop(helper)
 
@@ -78,6 +80,8 @@ class Translators:
                     self._stop(helper)
         finally:
             self._waiting -= 1
+        if self._closed:
+            raise ProgramFailed("cancelled", "The runtime was closed.")
         # Not asyncio's subprocesses, which the selector loop lacks on Windows.
         helper = subprocess.Popen(  # noqa: ASYNC220
             [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *_PATHS],

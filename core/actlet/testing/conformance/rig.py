@@ -6,6 +6,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -21,6 +22,7 @@ from ...runtime import Runtime
 SECRET = secrets.token_hex(16)
 """Known to the host alone: it is in the environment, and in an Action's exception."""
 PATIENCE = 30
+TENANT = ContextVar("tenant", default="")
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,9 @@ class Rig:
             await self.until(event)
             return event
 
+        async def run(program: str) -> Any:
+            return await self.value(program)
+
         async def refund(id: int, reason: str = "") -> bool:
             self.note("refund")
             return True
@@ -149,7 +154,9 @@ class Rig:
             *(action(_named(name), name=name, **parallel) for name in ODD_NAMES),
             Action("odd", _keywords, parameters=_ODD_PARAMETERS, returns={}, **parallel),
             action(hold, name="slow", timeout=0.05, **parallel),
+            action(tenant, **parallel),
             action(alone, **read),
+            action(run, **read),
             action(refund, stageable=True),
             action(delete_order),
         ]
@@ -222,6 +229,10 @@ async def get_text(text: str, times: int = 1) -> str:
 
 async def echo(value: Any) -> Any:
     return value
+
+
+async def tenant() -> str:
+    return TENANT.get()
 
 
 async def broken() -> int:

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from .rig import Rig, Runs, each
+from .rig import TENANT, Rig, Runs, each
 
 _ASYNCIO = {
     "gather keeps its order": Runs(
@@ -125,6 +125,17 @@ class SchedulingTests:
         program = f"{case}\nreturn await actions.after('cancelled a')"
         result = await rig.check(Runs(program, "cancelled a", "full_asyncio"))
         assert [call.status for call in result.calls if call.action == "hold"] == ["cancelled"]
+
+    async def test_an_action_may_run_a_program_itself(self, rig: Rig) -> None:
+        """It is exclusive, so it would wait for itself if a call forgot which call it is in."""
+        inner = "return await actions.run(program='await actions.count()')"
+        await rig.check(Runs(f"await actions.run(program={inner!r})", 3))
+
+    async def test_an_action_sees_the_context_variables_of_its_caller(self, rig: Rig) -> None:
+        for tenant in "ab":
+            token = TENANT.set(tenant)
+            await rig.check(Runs("await asyncio.gather(tenant(), tenant())", [tenant, tenant]))
+            TENANT.reset(token)
 
     async def test_calls_left_running_are_cancelled_at_the_end(self, rig: Rig) -> None:
         program = "task = asyncio.create_task(actions.hold('a'))\nreturn await actions.after('+a')"
