@@ -127,8 +127,8 @@ def test_a_name_clash_names_both_plugins(install):
     ("faulty", "message"),
     [
         (plugin("actlet_planner", {}), "actlet_planner'.*The hooks are: actlet_planners"),
-        (SimpleNamespace(actlet_planners=dict), "lacks @actlet.hookimpl"),
-        (SimpleNamespace(actlet_planner=dict), "actlet_planner\\b.*The hooks are"),
+        (SimpleNamespace(actlet_planners=lambda: {"a": 1}), "lacks @actlet.hookimpl"),
+        (SimpleNamespace(actlet_planner=lambda: {"a": 1}), "actlet_planner\\b.*The hooks are"),
         (SimpleNamespace(actlet_providers=hookimpl(lambda runtime: {})), "runtime"),
         (plugin("actlet_providers", [MontyProvider()]), "must return a mapping"),
     ],

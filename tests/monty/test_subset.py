@@ -16,8 +16,8 @@ LACKING = {
     "`del`": "x = [1]\ndel x[0]\nreturn not x",
     "`async with`": "class A:\n    async def __aenter__(s): pass\n"
     "    async def __aexit__(s, *e): pass\nasync with A():\n    return True",
-    "`async for`": "class A:\n    def __aiter__(s): return s\n    async def __anext__(s): return True"
-    "\nasync for x in A():\n    return x",
+    "`async for`": "class A:\n    def __aiter__(s): return s\n"
+    "    async def __anext__(s): return True\nasync for x in A():\n    return x",
     "`super`": "class A:\n    def f(s): return bool(super())\nreturn A().f()",
     "method decorators": "class A:\n    @property\n    def x(s): return True\nreturn A().x",
     "subclasses of built-in types": "class E(Exception): pass\nreturn True",

@@ -27,7 +27,7 @@ USES = {
     "lzma": "lzma.decompress(lzma.compress(b'a')).decode()",
     "zipfile": "[(z := zipfile.ZipFile(b := io.BytesIO(), 'w', 8)).writestr('a', 'é'), z.close(),"
     " zipfile.ZipFile(b).read('a').decode()]",
-    "sqlite3": "[*sqlite3.connect(':memory:').execute('select 1 + 1, abs(random()) >= 0').fetchone()]",
+    "sqlite3": "[*sqlite3.connect(':memory:').execute('select 1 + 1, random() * 0').fetchone()]",
     "decimal": "[str(decimal.Decimal(2).sqrt()), f'{decimal.Decimal(1234):,.2f}']",
     "email": "email.message_from_string('Subject: =?gb2312?b?1tA=?=\\n\\nx',"
     " policy=__import__('email.policy').policy.default)['subject'] + ''",

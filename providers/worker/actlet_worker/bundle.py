@@ -78,5 +78,7 @@ def pack(
             loader.get_code(name) if same_python else loader.get_source(name)
         )
     named = {GUEST_PACKAGE + name: module for name, module in modules.items()}
-    data = marshal.dumps((f"{GUEST_PACKAGE}.{entry}", named, config), 4)
+    # Every Python reads version 4, but from 3.14 on it cannot hold code.
+    version = marshal.version if same_python else 4
+    data = marshal.dumps((f"{GUEST_PACKAGE}.{entry}", named, config), version)
     return len(data).to_bytes(4, "little") + data
