@@ -1,6 +1,7 @@
 """What observers add to the typical program: to its latency, and to the host's work in all.
 
 Late observers work after the result is delivered, so latency alone would flatter them.
+The argument `pair` compares only none with all four.
 """
 
 import asyncio
@@ -49,12 +50,14 @@ async def main(arguments: list[str]) -> None:
             "OpenTelemetry spans, all sampled": SpanObserver(tracing),
         }
         sets = {"none": [], **{name: [o] for name, o in each.items()}, "all four": [*each.values()]}
+        if "pair" in arguments:  # three times the samples in the same time
+            sets = {name: sets[name] for name in ("none", "all four")}
         runtimes = {
             name: await stack.enter_async_context(Runtime(ACTIONS, observers=chosen))
             for name, chosen in sets.items()
         }
         contenders = {name: lambda r=r: TYPICAL.on(r) for name, r in runtimes.items()}
-        latency = await interleave(contenders, 150, TYPICAL.expected, SETTLE)
+        latency = await interleave(contenders, 900 // len(sets), TYPICAL.expected, SETTLE)
         bursts = [{name: await burst(r) for name, r in runtimes.items()} for _ in range(7)]
     walls, cpus = (
         {name: statistics.median(taken[name][part] for taken in bursts) for name in sets}

@@ -114,13 +114,14 @@ async def test_the_spans_of_actions_and_models_nest_under_their_own(tracing):
     async with tracing.runtime(reply, "done", extra=[query, read], policy=policy) as runtime:
         with tracing.span("request"):
             await runtime.run("task")
-    assert [p[-2:] for p in tracing.paths() if p[-1] in ("sql", "file", "http", "policy")] == [
+    assert [p[-2:] for p in tracing.paths() if p[-1] in ("sql", "file", "http")] == [
         ("chat scripted", "http"),
         ("execute_tool query", "sql"),
         ("execute_tool read", "file"),
-        ("request", "policy"),
-        ("request", "policy"),
     ]
+    assert [p[-2] in ("request", PROGRAM) for p in tracing.paths() if p[-1] == "policy"] == [
+        True
+    ] * 2
     assert (
         f"{tracing.named('execute_tool query')[0].context.span_id:016x}" in headers["traceparent"]
     )

@@ -6,11 +6,13 @@ never look, and making a span costs more than a quick call. So a stand-in is cur
 
 import threading
 from collections.abc import Callable
+from contextvars import Token
 from typing import Any
 
 from opentelemetry.context import Context, attach, get_current
-from opentelemetry.trace import Span, set_span_in_context
+from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, set_span_in_context
 
+[_SPAN_KEY] = set_span_in_context(INVALID_SPAN, Context())
 _lock = threading.RLock()  # a sync Action may ask from its thread
 
 
@@ -21,38 +23,27 @@ def _forward(name: str) -> Any:
 class LazySpan(Span):
     """`start` makes the real span, given its parent's context and `subject`."""
 
-    __slots__ = ("_inner", "_outer", "_parent", "_real", "_start", "_subject")
+    __slots__ = ("_outer", "_parent", "_real", "_start", "_subject")
 
     def __init__(
-        self,
-        start: Callable[[Context, Any], Span],
-        subject: object,
-        parent: "LazySpan | None",
+        self, start: Callable[[Context, Any], Span], subject: Any, parent: "LazySpan | None"
     ) -> None:
         self._start = start
         self._subject = subject
         self._parent = parent
         self._real: Span | None = None
-        self._outer = get_current()
-        self._inner: Context | None = None
+        # A call can be settled in another run's context, whose baggage is not its own.
+        self._outer: Context = get_current() if parent is None else parent._outer
 
-    def enter(self) -> None:
-        self._inner = set_span_in_context(self, self._outer)
-        attach(self._inner)
-
-    def leave(self) -> None:
-        """Unlike `detach`, this may be called in another task, where it does nothing."""
-        if get_current() is self._inner:
-            attach(self._outer)
-        self._inner = None
+    def enter(self) -> Token[Context]:
+        return attach(Context({**self._outer, _SPAN_KEY: self}))
 
     @property
     def real(self) -> Span:
         with _lock:
             if self._real is None:
-                # A call can be settled in another run's context, whose baggage is not its own.
-                parent = self._parent
-                context = set_span_in_context(parent.real, parent._outer) if parent else self._outer
+                parent, outer = self._parent, self._outer
+                context = set_span_in_context(parent.real, outer) if parent else outer
                 self._real = self._start(context, self._subject)
             return self._real
 
@@ -70,3 +61,16 @@ class LazySpan(Span):
     set_attributes = _forward("set_attributes")
     set_status = _forward("set_status")
     update_name = _forward("update_name")
+
+
+class CallSpan(LazySpan):
+    """It is never left, which would cost as much again as entering it.
+
+    Its task goes on to other calls, so once its call has settled, new spans nest under its parent.
+    """
+
+    __slots__ = ()
+
+    def get_span_context(self) -> SpanContext:
+        settled = self._subject.ended_at is not None
+        return (self._parent if settled and self._parent else self.real).get_span_context()

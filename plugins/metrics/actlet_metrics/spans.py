@@ -4,21 +4,22 @@ As an event happens, `observe` only notes a span's place. `observe_later` makes 
 the times that were recorded. No span holds a task, a program, an argument, a result or a message.
 """
 
+from contextvars import ContextVar, Token
 from typing import Any
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, detach
 from opentelemetry.trace import (
     Span,
     SpanKind,
     StatusCode,
     TracerProvider,
-    get_current_span,
     get_tracer,
 )
 
 from actlet import CallRecord, Event, Failure, Usage, events
+from actlet.events import CallSettled, CallStarted
 
-from .lazy import LazySpan
+from .lazy import CallSpan, LazySpan
 from .measuring import action_name
 
 Attributes = dict[str, Any]
@@ -33,63 +34,60 @@ class SpanObserver:
         self._records: dict[str, LazySpan] = {}
         """Of programs and calls, by their records' ids."""
         self._ended: dict[int, LazySpan] = {}
-        """By the identity of the event that ended each, until that is observed again."""
+        """Of runs and requests, by the identity of the event that ended each."""
+        self._request: ContextVar[tuple[LazySpan, Token[Context]]] = ContextVar("actlet_request")
 
     def observe(self, event: Event) -> None:
-        if type(event) is events.CallStarted:  # most events are these two, and `match` is slow
+        if type(event) is CallStarted:  # most events are these two, and `match` is slow
             if event.attempt == 1:
-                self._records[event.record.id] = span = self._call(event.record, event.run_id)
-                span.enter()
-        elif type(event) is events.CallSettled:
-            record = event.record
-            ended = self._records.pop(record.id, None) or self._call(record, event.run_id)
-            ended.leave()  # its task goes on to other calls
-            self._ended[id(event)] = ended
-        else:
+                self._call(event.record, event.run_id).enter()
+        elif type(event) is not CallSettled:
             self._observe_other(event)
+        elif not event.record.attempts:
+            self._call(event.record, event.run_id)
 
     def _observe_other(self, event: Event) -> None:
-        ended = None
+        run = self._runs.get(event.run_id)
         match event:
             case events.ProgramStarted():
-                self._records[event.record.id] = self._begin(self._start_program, event)
-            case events.ProgramSettled() if event.result.record:
-                ended = self._records.pop(event.result.record.id)
+                self._records[event.record.id] = LazySpan(self._start_program, event, run)
             case events.ModelStarted():
-                self._begin(self._start_request, event).enter()
+                span = LazySpan(self._start_request, event, run)
+                self._request.set((span, span.enter()))
             case events.ModelFinished():
-                if isinstance(current := get_current_span(), LazySpan):
-                    current.leave()
-                    ended = current
+                self._ended[id(event)], token = self._request.get()
+                detach(token)
             case events.RunStarted():
                 # It is never made current: a run may end in another task than it began in.
-                self._runs[event.run_id] = self._begin(self._start_run, event)
+                self._runs[event.run_id] = LazySpan(self._start_run, event, None)
             case events.RunFinished():
-                ended = self._runs.pop(event.run_id, None)
-        if ended is not None:
-            self._ended[id(event)] = ended
+                self._ended[id(event)] = self._runs.pop(event.run_id)
 
     def observe_later(self, event: Event) -> None:
-        if (lazy := self._ended.pop(id(event), None)) is None:
-            return
-        span = lazy.real
+        match event:
+            case CallSettled(record=record):
+                self._end(self._records.pop(record.id).real, event)
+            case events.ProgramSettled(result=result) if result.record:
+                self._end(self._records.pop(result.record.id).real, event)
+            case events.ModelFinished() | events.RunFinished():
+                self._end(self._ended.pop(id(event)).real, event)
+
+    def _end(self, span: Span, event: Event) -> None:
         if span.is_recording():
             attributes, error = _outcome(event)
             if error:
                 attributes["error.type"] = error
                 span.set_status(StatusCode.ERROR)
             span.set_attributes({k: v for k, v in attributes.items() if v is not None})
-            if isinstance(event, events.CallSettled):
+            if isinstance(event, CallSettled):
                 for attempt in event.record.retried:
                     span.add_event("actlet.retry", timestamp=_nanoseconds(attempt.ended_at))
         span.end(_nanoseconds(event.time))
 
-    def _begin(self, start: Any, event: Event) -> LazySpan:
-        return LazySpan(start, event, self._runs.get(event.run_id))
-
     def _call(self, record: CallRecord, run_id: str) -> LazySpan:
         parent = self._records.get(record.parent or "") or self._runs.get(run_id)
-        return LazySpan(self._start_call, record, parent)
+        self._records[record.id] = span = CallSpan(self._start_call, record, parent)
+        return span
 
     def _start_run(self, parent: Context, event: events.RunStarted) -> Span:
         attributes = {
@@ -130,7 +128,7 @@ class SpanObserver:
 def _outcome(event: Event) -> tuple[Attributes, str | None]:
     """What the event that ends a span adds to it, and the type of its error."""
     match event:
-        case events.CallSettled(record=record, status=status):
+        case CallSettled(record=record, status=status):
             return {
                 "actlet.status": status,
                 "actlet.attempts": record.attempts,
