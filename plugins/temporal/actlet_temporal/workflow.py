@@ -1,0 +1,108 @@
+"""The ready workflow: one whole task, with replies as updates or signals."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, FailureError
+
+from actlet import InvalidValue, RunConflict, UnknownRun, to_json
+
+from .durable import DurableRun
+from .options import Reply, TaskRequest
+from .wire import pack, refusing, unpack, wrap
+
+TASK = "actlet.task"
+
+_MIN_EVENTS = 8
+"""With fewer, a new execution would be no smaller than this one."""
+
+
+@workflow.defn(name=TASK)
+class TaskWorkflow:
+    """It takes a task and its options as one JSON object, and returns the RunState as another."""
+
+    @workflow.init
+    def __init__(self, given: RawValue) -> None:
+        with refusing():
+            continued = "state" in unpack(given, dict[str, msgspec.Raw])
+        self._run = DurableRun.restore(given) if continued else None
+        self._leaving = False
+
+    @workflow.run
+    async def run(self, given: RawValue) -> RawValue:
+        try:
+            if not self._run:
+                with refusing():
+                    options = msgspec.structs.asdict(unpack(given, TaskRequest))
+                self._run = await DurableRun.start(**options)
+            await self._run.finish(until=_history_is_long)
+        except (FailureError, asyncio.CancelledError):
+            await self._leave()
+            raise
+        await self._leave()
+        if not self._run.ended:
+            workflow.continue_as_new(self._run.save())
+        if self._run.state.status == "failed":
+            # Not retryable, since a retry would start the task again.
+            raise ApplicationError(
+                str(self._run.state.error), self.state(), type="RunFailed", non_retryable=True
+            )
+        return self.state()
+
+    @workflow.query
+    def state(self) -> RawValue:
+        """The RunState, or null until the first activity has made it."""
+        return wrap(self._run.state.to_json()) if self._run else pack(None)
+
+    @workflow.query
+    def pending(self) -> RawValue:
+        return pack(self._run.state.pending if self._run else [])
+
+    @workflow.update
+    async def wait(self) -> str:
+        """The run's status once it pauses or ends. `running` means: ask again."""
+        await workflow.wait_condition(lambda: self._leaving or self._status() != "running")
+        return self._status()
+
+    @workflow.update
+    async def reply(self, given: RawValue) -> None:
+        run, replies = self._read(given)
+        await run.reply(**replies)
+
+    @reply.validator
+    def check_reply(self, given: RawValue) -> None:
+        run, replies = self._read(given)
+        run.check(**replies)
+
+    @workflow.signal(name="reply")
+    async def reply_by_signal(self, *given: Any) -> None:
+        """A signal cannot be refused, and an error here would fail or stall the workflow."""
+        try:
+            run, replies = self._read(wrap(to_json(given[0] if len(given) == 1 else given)))
+            await run.reply(**replies)
+        except (ApplicationError, InvalidValue) as error:
+            workflow.logger.warning("A reply was ignored: %s", error)
+
+    def _read(self, given: RawValue) -> tuple[DurableRun, dict[str, Any]]:
+        with refusing():
+            replies = msgspec.structs.asdict(unpack(given, Reply))
+            if not self._run:
+                raise RunConflict("Nothing is pending in this run yet.")
+            if replies.pop("owner") != self._run.state.owner:
+                raise UnknownRun("There is no such run for this owner.")
+        return self._run, replies
+
+    def _status(self) -> str:
+        return self._run.state.status if self._run else "running"
+
+    async def _leave(self) -> None:
+        self._leaving = True
+        await workflow.wait_condition(workflow.all_handlers_finished)
+
+
+def _history_is_long() -> bool:
+    info = workflow.info()
+    return info.is_continue_as_new_suggested() and info.get_current_history_length() > _MIN_EVENTS

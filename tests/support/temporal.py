@@ -1,0 +1,75 @@
+"""Workers in the test's own process, and what their workflows left in the history."""
+
+import asyncio
+import time
+import uuid
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from temporalio.worker import Replayer, Worker
+
+from actlet import Runtime
+from actlet_temporal import ActletPlugin, start_task
+from support.temporal_workflows import WORKFLOWS
+
+QUICK = {
+    "max_heartbeat_throttle_interval": timedelta(seconds=0.1),
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=0.5),
+}
+
+
+def new_id():
+    return uuid.uuid4().hex
+
+
+class Site:
+    def __init__(self, client, queue, worker=None):
+        self.client, self.queue, self.worker = client, queue, worker
+
+    async def start(self, task, **options):
+        return await start_task(self.client, task, id=new_id(), task_queue=self.queue, **options)
+
+    async def run(self, task, **options):
+        return await (await self.start(task, **options)).wait()
+
+    async def own(self, workflow, *arguments, **options):
+        return await self.client.start_workflow(
+            workflow, args=arguments, id=new_id(), task_queue=self.queue, **options
+        )
+
+
+@asynccontextmanager
+async def serving(client, actions=(), *, queue=None, context=None, cached=1000, **options):
+    queue = queue or new_id()
+    async with (
+        Runtime(actions, observers=[], **options) as runtime,
+        Worker(
+            client,
+            task_queue=queue,
+            workflows=WORKFLOWS,
+            plugins=[ActletPlugin(runtime, context=context)],
+            max_cached_workflows=cached,
+            **QUICK,
+        ) as worker,
+    ):
+        yield Site(client, queue, worker)
+
+
+async def until(probe, seconds=30):
+    """Await `probe()` until it gives something, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := await probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.05)
+    return found
+
+
+async def stored(handle):
+    """Every byte of a workflow's history."""
+    return b"".join(event.SerializeToString() for event in (await handle.fetch_history()).events)
+
+
+async def replay(handle):
+    """Raises if the workflow's code does not lead to its history again."""
+    replayer = Replayer(workflows=WORKFLOWS, plugins=[ActletPlugin()])
+    await replayer.replay_workflow(await handle.fetch_history())

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from temporalio.testing import WorkflowEnvironment
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """Temporal's command line, as scripts/test-temporal installed it."""
+    if path := os.environ.get("ACTLET_TEST_TEMPORAL"):
+        return path
+    reason = "no Temporal server: export ACTLET_TEST_TEMPORAL=$(scripts/test-temporal)"
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+async def client(temporal):
+    """A client of a dev server of this module's own, on loopback and with its default limits."""
+    async with await WorkflowEnvironment.start_local(
+        dev_server_existing_path=temporal,
+        dev_server_log_level="never",
+        dev_server_extra_args=["--dynamic-config-value", "frontend.enableServerVersionCheck=false"],
+    ) as server:
+        yield server.client

@@ -1,0 +1,172 @@
+"""Cancellation, shutdown, and the ways in which Temporal runs things again."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.common import RetryPolicy
+
+from actlet import action
+from support import READ, eventually
+from support.intents import statuses, tool
+from support.temporal import new_id, replay, serving, until
+
+pytestmark = pytest.mark.xdist_group("temporal-interruptions")
+
+TWO = [tool("a", "post", n=1), tool("b", "post", n=2)]
+
+
+class Shop:
+    def __init__(self, held=True):
+        self.events, self.gate = [], asyncio.Event()
+        self.actions = [self.post, action(self.look, **READ)]
+        if not held:
+            self.gate.set()
+
+    async def post(self, n: int) -> int:
+        self.events.append(n)
+        await self.gate.wait()
+        return n
+
+    async def look(self) -> int:
+        self.events.append("look")
+        try:
+            await self.gate.wait()
+        except asyncio.CancelledError:
+            self.events.append("cancelled")
+            raise
+        return 0
+
+
+async def cancel_requested(task):
+    await task.workflow.cancel()
+
+    async def told():
+        return (await task.workflow.describe()).raw_description.pending_activities[0].state == 3
+
+    await until(told)
+
+
+@pytest.fixture
+def operator(temporal, client):
+    async def run(*arguments):
+        address = client.service_client.config.target_host
+        own = ("--address", address, "--disable-config-env", "--disable-config-file")
+        process = await asyncio.create_subprocess_exec(temporal, *arguments, *own)
+        assert await process.wait() == 0
+
+    return run
+
+
+async def test_cancelling_stops_a_read(client):
+    shop = Shop()
+    async with serving(client, shop.actions) as site:
+        task = await site.start([tool("a", "look")], heartbeat_timeout=3)
+        await eventually(lambda: shop.events)
+        await task.workflow.cancel()
+        run = await task.wait()
+    assert (run.error.kind, shop.events) == ("cancelled", ["look", "cancelled"])
+    assert (await task.workflow.describe()).status == WorkflowExecutionStatus.CANCELED
+    await replay(task.workflow)
+
+
+async def test_cancelling_lets_a_write_end_and_starts_no_other(client):
+    shop = Shop()
+    async with serving(client, shop.actions) as site:
+        task = await site.start(TWO, heartbeat_timeout=3)
+        await eventually(lambda: shop.events)
+        await cancel_requested(task)
+        await asyncio.sleep(1)  # for a heartbeat to bring the news
+        shop.gate.set()
+        run = await task.wait()
+    assert (run.error.kind, shop.events) == ("cancelled", [1])
+    assert statuses(run) == {"a": "ok", "b": "skipped"}
+    await replay(task.workflow)
+
+
+async def test_no_write_starts_after_a_cancellation_that_no_heartbeat_has_brought(client):
+    shop, asked = Shop(), []
+
+    async def policy(call, context):
+        asked.append(call)
+        await shop.gate.wait()
+        return "allow"
+
+    async with serving(client, shop.actions, policy=policy) as site:
+        task = await site.start(TWO, heartbeat_timeout=600)
+        await eventually(lambda: asked)
+        await cancel_requested(task)
+        shop.gate.set()
+        run = await task.wait()
+    assert (shop.events, statuses(run)) == ([], {"a": "skipped", "b": "skipped"})
+
+
+async def test_cancelling_a_paused_run_withdraws_its_approvals(client):
+    async with serving(client, [action(Shop().post, approval_required=True)]) as site:
+        task = await site.start(TWO)
+        await task.wait()
+        await task.workflow.cancel()
+        run = await task.result()
+    assert (run.status, run.error.kind, run.pending) == ("failed", "cancelled", [])
+
+
+@pytest.mark.parametrize(
+    ("intents", "events"), [(TWO, [1, 2]), ([tool("a", "look")], ["look", "cancelled", "look"])]
+)
+async def test_a_worker_that_shuts_down_ends_a_write_and_hands_on_a_read(client, intents, events):
+    shop, queue = Shop(), new_id()
+    async with serving(client, shop.actions, queue=queue) as site:
+        task = await site.start(intents)
+        await eventually(lambda: shop.events)
+        leaving = asyncio.create_task(site.worker.shutdown())
+        await asyncio.wait([leaving], timeout=1 if intents is TWO else 30)
+        assert leaving.done() != (intents is TWO)
+        shop.gate.set()
+        await leaving
+    async with serving(client, shop.actions, queue=queue):
+        assert ((await task.wait()).status, shop.events) == ("completed", events)
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+async def test_a_write_whose_activity_times_out_is_in_doubt(client, attempts):
+    shop = Shop()
+    async with serving(client, shop.actions) as site:
+        run = await site.run(TWO[:1], activity_timeout=2, max_attempts=attempts)
+        shop.gate.set()
+    step = run.history[0].steps[0]
+    assert (run.status, shop.events) == ("failed" if attempts == 1 else "paused", [1])
+    assert "may or may not" in (step.reason or step.pending.message)
+
+
+async def test_a_retried_workflow_asks_before_each_write(client):
+    shop = Shop(held=False)
+    async with serving(client, shop.actions) as site:
+        again = RetryPolicy(initial_interval=timedelta(seconds=0.01), maximum_attempts=2)
+        asked = await (await site.own("FailsAfterWriting", TWO, retry_policy=again)).result()
+    assert (shop.events, ["retried or reset" in text for text in asked]) == ([1, 2], [True] * 2)
+
+
+async def test_a_reset_workflow_asks_before_each_write(client, operator):
+    shop = Shop(held=False)
+    async with serving(client, shop.actions) as site:
+        task = await site.start(TWO[:1])
+        await task.result()
+        to_start = ("--type", "FirstWorkflowTask", "--reason", "test")
+        await operator("workflow", "reset", "--workflow-id", task.workflow.id, *to_start)
+        assert [item.kind for item in (await task.wait()).pending] == ["outcome"]
+        assert ((await task.resume(outcome="succeeded")).status, shop.events) == ("completed", [1])
+
+
+@pytest.mark.parametrize("flags", [[], ["--reset-heartbeats"]])
+async def test_a_reset_activity_repeats_no_write(client, operator, flags):
+    shop = Shop()
+    async with serving(client, shop.actions) as site:
+        task = await site.start(TWO[:1], activity_timeout=3, heartbeat_timeout=2)
+        await eventually(lambda: shop.events)
+        [running] = (await task.workflow.describe()).raw_description.pending_activities
+        which = ("--workflow-id", task.workflow.id, "--activity-id", running.activity_id)
+        await operator("activity", "reset", *which, *flags)
+        run = await task.wait()
+        shop.gate.set()
+    assert ([item.kind for item in run.pending], shop.events) == (["outcome"], [1])

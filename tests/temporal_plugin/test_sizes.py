@@ -1,0 +1,135 @@
+"""Programs in a user's own workflow, and large values against the server's default limits."""
+
+import msgspec
+import pytest
+from temporalio.client import WorkflowFailureError
+
+from actlet import InvalidValue, Limits, Result, action
+from actlet.testing import ScriptedModel, call, program
+from support import READ
+from support.intents import human, ids, tool
+from support.temporal import replay, serving, stored
+
+pytestmark = pytest.mark.xdist_group("temporal-sizes")
+
+MIB = 2**20
+
+
+@action(**READ)
+async def text(size: int) -> str:
+    return "x" * size
+
+
+def poster(made, size=0):
+    @action(stageable=True)
+    async def post(n: int) -> str:
+        made.append(n)
+        return "x" * size
+
+    return post
+
+
+@pytest.fixture(scope="module")
+async def site(client):
+    async with serving(client, [text, poster([])]) as site:
+        yield site
+
+
+async def execute(site, source, **options):
+    handle = await site.own("OneProgram", source, options)
+    return msgspec.json.decode(await handle.result(), type=Result)
+
+
+async def test_a_program_gives_its_value_prints_and_errors(site):
+    result = await execute(site, "print('hi')\nreturn inputs['n'] ** 2", inputs={"n": 2**70 + 1})
+    assert (result.value, result.logs) == ((2**70 + 1) ** 2, "hi\n")
+    result = await execute(site, "await actions.text(size=1)\nreturn 1 / 0")
+    assert (result.error.line, [c.result for c in result.calls]) == (2, ["x"])
+    assert not (await execute(site, "return await actions.text(size=1)", scope=[])).ok
+
+
+async def test_large_nested_results_are_marked_and_left_out(site):
+    source = "return [len(await actions.text(size=n)) for n in (15_000_000, 100)]"
+    result = await execute(site, source)
+    assert result.value == [15_000_000, 100]
+    assert [c.result for c in result.calls] == [{"$omitted_bytes": 15_000_002}, "x" * 100]
+
+
+async def test_the_largest_return_value_fits_and_a_larger_result_is_refused(site):
+    assert len((await execute(site, f"return 'x' * {MIB - 2}")).value) == MIB - 2
+    result = await execute(site, "return 'x' * 70_000", max_payload_bytes=65_536)
+    assert result.error.kind == "limit" and "max_payload_bytes" in result.error.message
+
+
+async def test_branches_share_no_message_that_is_too_large(site):
+    handle = await site.own("Branches", 4, 1_500_000)
+    assert await handle.result() == [1_500_000 + n for n in range(4)]
+    await replay(handle)
+
+
+async def test_inputs_and_tasks_that_are_too_large_are_refused(site):
+    with pytest.raises(WorkflowFailureError) as failed:
+        await (await site.own("Branches", 1, 3 * MIB)).result()
+    assert failed.value.cause.non_retryable and "max_payload_bytes" in failed.value.cause.message
+    with pytest.raises(InvalidValue, match="max_payload_bytes"):
+        await site.start("x" * 3 * MIB)
+
+
+async def test_a_reply_that_is_too_large_leaves_the_question_open(site):
+    task = await site.start([human("a", "?"), human("b", "?")])
+    a, b = ids(await task.wait())
+    with pytest.raises(InvalidValue, match="max_payload_bytes"):
+        await task.reply(answer={a: "x" * 950_000, b: "x" * 950_000})
+    assert (await task.resume(answer={a: 1, b: 2})).output == {"a": 1, "b": 2}
+
+
+async def test_staged_calls_still_need_approval(client):
+    made = []
+    async with serving(client, [poster(made)]) as site:
+        handle = await site.own("StagesThenWrites", "for n in (1, 2):\n    stage.post(n=n)")
+        assert (await handle.result(), made) == ([{"n": 1}, {"n": 2}], [1, 2])
+    await replay(handle)
+
+
+async def test_the_buffer_crosses_steps_and_evidence_does_not(client):
+    first = "await actions.text(size=15_000_000)\nreturn 'y' * 1_000_000"
+    script = [program(first), program("return len(buffer['value_1'])"), "Done."]
+    model = ScriptedModel(script)
+    async with serving(client, [text], model=model, planning_protocol="programmatic") as site:
+        task = await site.start("Go.")
+        run = await task.wait()
+    assert (run.status, run.history[1].result.value) == ("completed", 1_000_000)
+    assert b"x" * 100 not in await stored(task.workflow)
+
+
+async def test_a_state_that_cannot_fit_fails_the_run_and_keeps_its_writes(client):
+    made = []
+    async with serving(client, [poster(made, 3 * MIB)]) as site:
+        run = await site.run([tool("a", "post", n=1), tool("b", "post", n=2)])
+    assert run.error.kind == "limit" and "max_payload_bytes" in run.error.message
+    assert (made, [(c.status, c.arguments) for c in run.calls]) == ([1], [("ok", {"n": 1})])
+    assert [step.label for step in run.history[0].steps] == ["a"]
+
+
+async def test_with_a_small_buffer_the_model_is_told_and_the_run_goes_on(client):
+    made, model = [], ScriptedModel([call("post", n=1), "Done."])
+    options = {"planning_protocol": "native_tool_calls", "limits": Limits(max_buffer_bytes=MIB)}
+    async with serving(client, [poster(made, 3 * MIB)], model=model, **options) as site:
+        run = await site.run("Go.")
+    assert (run.status, made) == ("completed", [1])
+    assert "not_stored" in model.requests[1].messages[-1].content
+
+
+async def test_a_long_history_continues_as_new_or_ends_the_run_in_time(client):
+    made, intents = [], [tool(f"s{n}", "post", n=n) for n in range(16)]
+    async with serving(client, [poster(made)]) as site:
+        task = await site.start([*intents[:4], human("q", "?")], instructions="x" * 700_000)
+        await task.wait()
+        assert ((await task.resume(answer=1)).status, made) == ("completed", [0, 1, 2, 3])
+        first = (await task.workflow.fetch_history()).events[0]
+        assert first.workflow_execution_started_event_attributes.continued_execution_run_id
+        await replay(task.workflow)
+
+        made.clear()
+        error, written = await (await site.own("NeverContinuesAsNew", intents, 1_600_000)).result()
+    assert "history is nearly" in error and 0 < written == len(made) < 16
