@@ -1,13 +1,17 @@
 """Cancellation, shutdown, and the ways in which Temporal runs things again."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RetryPolicy
+from temporalio.testing import ActivityEnvironment
 
 from actlet import action
+from actlet_temporal.attempts import Attempt
 from support import READ, eventually
 from support.intents import statuses, tool
 from support.temporal import new_id, replay, serving, until
@@ -39,11 +43,18 @@ class Shop:
         return 0
 
 
+async def running(task):
+    [activity] = (await task.workflow.describe()).raw_description.pending_activities
+    return activity
+
+
 async def cancel_requested(task):
     await task.workflow.cancel()
 
     async def told():
-        return (await task.workflow.describe()).raw_description.pending_activities[0].state == 3
+        return (
+            await running(task)
+        ).state == PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
 
     await until(told)
 
@@ -62,7 +73,7 @@ def operator(temporal, client):
 async def test_cancelling_stops_a_read(client):
     shop = Shop()
     async with serving(client, shop.actions) as site:
-        task = await site.start([tool("a", "look")], heartbeat_timeout=3)
+        task = await site.start([tool("a", "look")], heartbeat_timeout=2)
         await eventually(lambda: shop.events)
         await task.workflow.cancel()
         run = await task.wait()
@@ -74,10 +85,10 @@ async def test_cancelling_stops_a_read(client):
 async def test_cancelling_lets_a_write_end_and_starts_no_other(client):
     shop = Shop()
     async with serving(client, shop.actions) as site:
-        task = await site.start(TWO, heartbeat_timeout=3)
+        task = await site.start(TWO, heartbeat_timeout=2)
         await eventually(lambda: shop.events)
         await cancel_requested(task)
-        await asyncio.sleep(1)  # for a heartbeat to bring the news
+        await asyncio.sleep(1.2)  # for a heartbeat to bring the news
         shop.gate.set()
         run = await task.wait()
     assert (run.error.kind, shop.events) == ("cancelled", [1])
@@ -94,7 +105,7 @@ async def test_no_write_starts_after_a_cancellation_that_no_heartbeat_has_brough
         return "allow"
 
     async with serving(client, shop.actions, policy=policy) as site:
-        task = await site.start(TWO, heartbeat_timeout=600)
+        task = await site.start(TWO)
         await eventually(lambda: asked)
         await cancel_requested(task)
         shop.gate.set()
@@ -158,15 +169,33 @@ async def test_a_reset_workflow_asks_before_each_write(client, operator):
         assert ((await task.resume(outcome="succeeded")).status, shop.events) == ("completed", [1])
 
 
-@pytest.mark.parametrize("flags", [[], ["--reset-heartbeats"]])
-async def test_a_reset_activity_repeats_no_write(client, operator, flags):
+async def test_an_activity_that_an_operator_resets_repeats_no_write(client, operator):
     shop = Shop()
     async with serving(client, shop.actions) as site:
-        task = await site.start(TWO[:1], activity_timeout=3, heartbeat_timeout=2)
+        task = await site.start(TWO[:1], activity_timeout=2)
         await eventually(lambda: shop.events)
-        [running] = (await task.workflow.describe()).raw_description.pending_activities
-        which = ("--workflow-id", task.workflow.id, "--activity-id", running.activity_id)
-        await operator("activity", "reset", *which, *flags)
+        which = (
+            "--workflow-id",
+            task.workflow.id,
+            "--activity-id",
+            (await running(task)).activity_id,
+        )
+        await operator("activity", "reset", *which, "--reset-heartbeats")
         run = await task.wait()
         shop.gate.set()
     assert ([item.kind for item in run.pending], shop.events) == (["outcome"], [1])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "later", "said", "doubt"),
+    [(1, 0, [], False), (1, 5, [], True), (2, 5, [], True), (2, 5, ["wrote nothing"], False)],
+)
+def test_only_a_first_attempt_or_a_clear_word_rules_out_a_write(attempt, later, said, doubt):
+    place = ActivityEnvironment()
+    place.info = replace(
+        place.info,
+        attempt=attempt,
+        heartbeat_details=said,
+        current_attempt_scheduled_time=place.info.scheduled_time + timedelta(seconds=later),
+    )
+    assert place.run(lambda: Attempt().may_have_written) == doubt

@@ -1,6 +1,5 @@
 """Worker processes that are killed, frozen and restarted. The model is scripted."""
 
-import asyncio
 import os
 import signal
 import subprocess
@@ -89,7 +88,6 @@ async def test_a_kill_during_a_write_asks_for_its_outcome(fleet):
 
 async def test_a_frozen_worker_that_wakes_after_a_retry_does_not_write(fleet):
     task, pid = await fleet.start_and_hold("policy", [tool("a", "post", n=1)])
-    await asyncio.sleep(0.3)  # for its first heartbeat to arrive
     os.kill(pid, signal.SIGSTOP)
     run = await task.wait()
     assert ([p.kind for p in run.pending], fleet.noted("writes")) == (["outcome"], [])

@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from actlet import ConfigurationError, RunState, Runtime, StagedCall, StepState
 
-from .attempts import heartbeating, may_have_begun, may_write
+from .attempts import Attempt
 from .fitting import fit_result, fit_state
 from .options import Checkpoint, ProgramRequest, Settings, TaskRequest
 from .wire import as_failure, pack, refusing, unpack, wrap
@@ -36,19 +36,7 @@ class Activities:
     @activity.defn(name=PROGRAM)
     async def program(self, given: RawValue) -> RawValue:
         with _reporting():
-            with refusing():
-                request = unpack(given, ProgramRequest)
-            context = await self._context(request)
-            with refusing():
-                work = self._runtime.execute(
-                    request.program,
-                    inputs=request.inputs,
-                    context=context,
-                    scope=request.scope,
-                    owner=request.owner,
-                    request_id=request.request_id,
-                )
-                return wrap(fit_result(await heartbeating(work), request))
+            return await Attempt().run(self._program(given))
 
     @activity.defn(name=START)
     async def start(self, given: RawValue) -> RawValue:
@@ -74,18 +62,38 @@ class Activities:
         with _reporting():
             checkpoint = unpack(given, Checkpoint)
             state = RunState.from_json(bytes(checkpoint.state))
-            context = await self._context(checkpoint.settings)
-            writes = announced(state)
-            suspect = _suspect(checkpoint, writes)
-            interrupted = suspect or may_have_begun()
-            work = self._runtime.step(
-                state, context=context, interrupted=interrupted, may_write=may_write
+            attempt = Attempt()
+            work = self._step(checkpoint, state, attempt)
+            return await attempt.run(work, writing=bool(announced(state)))
+
+    async def _program(self, given: RawValue) -> RawValue:
+        with refusing():
+            request = unpack(given, ProgramRequest)
+        context = await self._context(request)
+        with refusing():
+            result = await self._runtime.execute(
+                request.program,
+                inputs=request.inputs,
+                context=context,
+                scope=request.scope,
+                owner=request.owner,
+                request_id=request.request_id,
             )
-            state = await heartbeating(work, writing=bool(writes))
-            for step in map(state.step_at, writes if suspect else ()):
-                step.pending = step.pending and replace(step.pending, message=_REPEATED)
-            checkpoint.state = msgspec.Raw(fit_state(state, checkpoint.settings))
-            return pack(checkpoint)
+        return wrap(fit_result(result, request))
+
+    async def _step(self, checkpoint: Checkpoint, state: RunState, attempt: Attempt) -> RawValue:
+        writes = announced(state)
+        suspect = _suspect(checkpoint, writes)
+        state = await self._runtime.step(
+            state,
+            context=await self._context(checkpoint.settings),
+            interrupted=suspect or attempt.may_have_written,
+            may_write=attempt.may_write,
+        )
+        for step in map(state.step_at, writes if suspect else ()):
+            step.pending = step.pending and replace(step.pending, message=_REPEATED)
+        checkpoint.state = msgspec.Raw(fit_state(state, checkpoint.settings))
+        return pack(checkpoint)
 
     async def _context(self, settings: Settings) -> Any:
         if self._factory:

@@ -1,8 +1,8 @@
 """One attempt of an activity: staying alive, and knowing whether it may write.
 
-Every heartbeat carries a mark, and no write starts until the server has accepted one. So a later
-attempt that is handed no mark knows that nothing was written, and an attempt that the server has
-given up on can start no write.
+No write starts until the server has accepted a heartbeat, so an attempt that the server has given
+up on can start none. A later attempt assumes that an earlier one wrote, unless that one's last
+heartbeat says that it did not.
 """
 
 import asyncio
@@ -16,44 +16,48 @@ from temporalio.service import RPCError
 
 T = TypeVar("T")
 
-_MARK = "begun"
+_WORKING, _WROTE_NOTHING = "working", "wrote nothing"
+_SAME_TIME = timedelta(seconds=0.1)
 
 
-def may_have_begun() -> bool:
-    """Whether an earlier attempt got as far as its work."""
-    return bool(activity.info().heartbeat_details)
+class Attempt:
+    def __init__(self) -> None:
+        self._info = info = activity.info()
+        self._patience = (info.heartbeat_timeout or timedelta(seconds=20)).total_seconds() / 2
+        # An operator can reset the count of attempts, but not the time.
+        delay = info.current_attempt_scheduled_time - info.scheduled_time
+        first = info.attempt == 1 and delay < _SAME_TIME
+        self.may_have_written = not first and [*info.heartbeat_details] != [_WROTE_NOTHING]
+        """It or an earlier attempt."""
 
+    async def may_write(self) -> bool:
+        """Ask the server itself: `activity.heartbeat` is throttled, and gives no answer."""
+        handle = activity.client().get_async_activity_handle(task_token=self._info.task_token)
+        try:
+            async with asyncio.timeout(self._patience):  # a later answer is too old to act on
+                await handle.heartbeat(_WORKING)
+        except (AsyncActivityCancelledError, RPCError, TimeoutError) as error:
+            activity.logger.info("A write is held back: %r", error)
+            return False
+        self.may_have_written = True
+        return True
 
-async def may_write() -> bool:
-    """Ask the server itself: `activity.heartbeat` is throttled, and gives no answer."""
-    handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
-    try:
-        # An answer that is slower than this would be too old to act on.
-        async with asyncio.timeout(_interval()):
-            await handle.heartbeat(_MARK)
-    except (AsyncActivityCancelledError, RPCError, TimeoutError) as error:
-        activity.logger.info("A write is held back: %r", error)
-        return False
-    return True
-
-
-async def heartbeating(work: Coroutine[Any, Any, T], *, writing: bool = False) -> T:
-    """A cancellation or a shutdown lets `writing` work end, so that its outcome is known."""
-    task = asyncio.create_task(work)
-    try:
-        while not task.done():
-            activity.heartbeat(_MARK)
-            try:
-                await asyncio.wait([task], timeout=_interval() / 2)
-            except asyncio.CancelledError:
-                why = activity.cancellation_details()
-                if not writing or not why or why.not_found or why.timed_out:
-                    raise
+    async def run(self, work: Coroutine[Any, Any, T], *, writing: bool = False) -> T:
+        """A cancellation or a shutdown lets `writing` work end, so that its outcome is known."""
+        task = asyncio.create_task(work)
+        try:
+            while not task.done():
+                try:
+                    await asyncio.wait([task], timeout=min(self._patience / 2, 1))
+                except asyncio.CancelledError:
+                    why = activity.cancellation_details()
+                    if not writing or not why or why.not_found or why.timed_out:
+                        raise
+                if not task.done():
+                    activity.heartbeat(_WORKING)
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+        if task.exception() and not self.may_have_written:
+            activity.heartbeat(_WROTE_NOTHING)
         return task.result()
-    finally:
-        if task.cancel():
-            await asyncio.wait([task])
-
-
-def _interval() -> float:
-    return (activity.info().heartbeat_timeout or timedelta(seconds=20)).total_seconds() / 2

@@ -1,0 +1,65 @@
+"""What Temporal adds, on a dev server in memory. It needs ACTLET_TEST_TEMPORAL."""
+
+import os
+import uuid
+from functools import partial
+
+from temporalio.client import Client
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
+
+from actlet import Runtime
+from actlet.testing import ScriptedModel, program
+from actlet_temporal import ActletPlugin, start_task
+
+from ..harness import interleave, machine, table
+
+Task = str | list[dict[str, object]]
+
+
+async def post(n: int) -> int:
+    return n
+
+
+def writes(count: int) -> Task:
+    intent = {"intent_type": "tool_call", "tool_name": "post"}
+    return [intent | {"params": {"n": n}} for n in range(count)]
+
+
+def reply(request):
+    return "Done." if request.messages[-1].role == "tool" else program(request.messages[-1].content)
+
+
+async def in_process(runtime: Runtime, task: Task) -> str:
+    return (await (runtime.run if isinstance(task, str) else runtime.execute_intents)(task)).status
+
+
+async def on_temporal(client: Client, task: Task) -> str:
+    handle = await start_task(client, task, id=uuid.uuid4().hex, task_queue="bench")
+    return (await handle.wait()).status
+
+
+async def main(arguments: list[str]) -> None:
+    print(f"Medians in ms on {machine()}; the model is scripted\n")
+    rows = []
+    async with (
+        await WorkflowEnvironment.start_local(
+            dev_server_existing_path=os.environ["ACTLET_TEST_TEMPORAL"],
+            dev_server_log_level="never",
+        ) as server,
+        Runtime([post], model=ScriptedModel(reply), planning_protocol="programmatic") as runtime,
+        Worker(server.client, task_queue="bench", plugins=[ActletPlugin(runtime)]),
+    ):
+        for name, task, samples in (
+            ("a program, then the answer", "return 1", 9),
+            ("the same, with 1 MB in the buffer", "return 'x' * 1_000_000", 5),
+            ("1 write", writes(1), 9),
+            ("20 writes in turn", writes(20), 3),
+            ("200 writes in turn", writes(200), 1),
+        ):
+            contenders = {
+                "in process": partial(in_process, runtime, task),
+                "on Temporal": partial(on_temporal, server.client, task),
+            }
+            rows.append([name, *(await interleave(contenders, samples, "completed")).values()])
+    table(["Task", *contenders], rows)
