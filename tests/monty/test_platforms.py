@@ -23,12 +23,13 @@ os.killpg os.readv os.O_NOFOLLOW os.O_CLOEXEC os.O_NONBLOCK os.register_at_fork 
 signal.SIGCHLD signal.SIGHUP signal.SIGPIPE"""
 
 SCRIPT = """
-import asyncio, importlib, json, pkgutil, sys, sysconfig, tempfile, zoneinfo
+import asyncio, importlib, json, pkgutil, sys, sysconfig, tempfile, types, zoneinfo
 platform, lacking, packages = json.loads(sys.argv[1])
 # These would ask the real operating system for things of the simulated one.
 import anyio.to_thread, anyio._backends._asyncio, cyclopts, platformdirs, pydantic, rich.console
 import ctypes, shutil, subprocess, urllib.request, uuid
 sysconfig.get_paths()
+subprocess.signal = types.SimpleNamespace(**vars(subprocess.signal))
 loop = asyncio.new_event_loop()
 sys.platform = platform
 for name in lacking:

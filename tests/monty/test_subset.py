@@ -56,7 +56,7 @@ async def test_what_is_said_to_be_there_is(runtime):
 def test_the_modules_are_exactly_those_that_monty_has():
     found = set()
     with Monty() as pool, pool.checkout(limits={"max_suspensions": 10_000}) as session:
-        for name in sys.stdlib_module_names - {"__future__"}:
+        for name in {*sys.stdlib_module_names, *MODULES} - {"__future__"}:
             try:
                 session.feed_run(f"import {name}")
             except MontyRuntimeError:

@@ -4,13 +4,12 @@ from actlet import Feature
 
 ABSENT: tuple[Feature, ...] = ("full_language", "full_asyncio", "full_stdlib")
 
-MODULES = """asyncio base64 binascii bisect collections colorsys copy csv dataclasses datetime
-decimal fnmatch functools hashlib itertools json keyword math os pathlib posixpath random re stat
-statistics sys time tomllib typing unicodedata""".split()
-
-# The rest are of no use without files, or too rare to be worth their place in every prompt.
-_UNMENTIONED = "binascii colorsys fnmatch keyword os pathlib posixpath stat sys tomllib".split()
-OFFER = f"The modules are: {', '.join(m for m in MODULES if m not in _UNMENTIONED)}."
+_MENTIONED = """asyncio base64 bisect collections copy csv dataclasses datetime decimal functools
+hashlib itertools json math random re statistics time typing unicodedata""".split()
+# These are of no use without files, or too rare to be worth their place in every prompt.
+_OTHERS = "annotationlib binascii colorsys fnmatch keyword os pathlib posixpath stat sys tomllib"
+MODULES = [*_MENTIONED, *_OTHERS.split()]
+OFFER = f"The modules are: {', '.join(_MENTIONED)}."
 
 SUBSET = (
     "This is a Python subset: no `yield`, `del`, `async with`, `async for`, `super`, method "
