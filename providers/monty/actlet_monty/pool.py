@@ -15,6 +15,7 @@ from .translators import Translators
 
 _START_SECONDS = 10.0
 _GRACE_SECONDS = 1.0
+_SETTLE_SECONDS = 0.05
 
 _Worker = tuple[asyncio.Task[None], asyncio.Future[Exchange]]
 """The task that owns a process, and where to put its program. Cancelling the task kills it."""
@@ -70,6 +71,9 @@ class Pool:
         if self._tasks:
             await asyncio.wait(self._tasks)
         await self._stack.aclose()
+        # The thread of Monty's that woke us may still be inside the interpreter, and aborts the
+        # process if Python exits now. Monty offers no way to join it.
+        await asyncio.sleep(_SETTLE_SECONDS)
 
     def _refill(self) -> None:
         while not self._closed and len(self._idle) < self._warm:
