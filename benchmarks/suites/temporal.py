@@ -16,6 +16,11 @@ from ..harness import interleave, machine, table
 
 Task = str | list[dict[str, object]]
 
+SETTINGS = [
+    "frontend.enableServerVersionCheck=false",
+    "history.transferProcessorMaxPollRPS=1000",  # by default, one shard passes 20 tasks a second
+]
+
 
 async def post(n: int) -> int:
     return n
@@ -46,6 +51,7 @@ async def main(arguments: list[str]) -> None:
         await WorkflowEnvironment.start_local(
             dev_server_existing_path=os.environ["ACTLET_TEST_TEMPORAL"],
             dev_server_log_level="never",
+            dev_server_extra_args=[f"--dynamic-config-value={setting}" for setting in SETTINGS],
         ) as server,
         Runtime([post], model=ScriptedModel(reply), planning_protocol="programmatic") as runtime,
         Worker(server.client, task_queue="bench", plugins=[ActletPlugin(runtime)]),
@@ -54,8 +60,8 @@ async def main(arguments: list[str]) -> None:
             ("a program, then the answer", "return 1", 9),
             ("the same, with 1 MB in the buffer", "return 'x' * 1_000_000", 5),
             ("1 write", writes(1), 9),
-            ("20 writes in turn", writes(20), 3),
-            ("200 writes in turn", writes(200), 1),
+            ("10 writes in turn", writes(10), 3),
+            ("100 writes in turn", writes(100), 1),
         ):
             contenders = {
                 "in process": partial(in_process, runtime, task),

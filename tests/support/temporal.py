@@ -13,6 +13,7 @@ from actlet_temporal import ActletPlugin, start_task
 from support.temporal_workflows import WORKFLOWS
 
 QUICK = {
+    "build_id": "test",  # or each process hashes every module that it has loaded
     "max_heartbeat_throttle_interval": timedelta(seconds=0.1),
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=0.5),
 }
@@ -39,7 +40,9 @@ class Site:
 
 
 @asynccontextmanager
-async def serving(client, actions=(), *, queue=None, context=None, cached=1000, **options):
+async def serving(
+    client, actions=(), *, queue=None, context=None, cached=1000, slots=100, **options
+):
     queue = queue or new_id()
     async with (
         Runtime(actions, observers=[], **options) as runtime,
@@ -49,6 +52,7 @@ async def serving(client, actions=(), *, queue=None, context=None, cached=1000, 
             workflows=WORKFLOWS,
             plugins=[ActletPlugin(runtime, context=context)],
             max_cached_workflows=cached,
+            max_concurrent_activities=slots,
             **QUICK,
         ) as worker,
     ):

@@ -74,6 +74,7 @@ async def main():
         model=ScriptedModel(reply),
         planning_protocol="programmatic",
         policy=policy,
+        slots=1,  # so that a busy worker has no poll open when it is frozen
     ):
         note("ready", os.getpid())
         await asyncio.to_thread(sys.stdin.read)  # it ends with the test, however that ends

@@ -3,6 +3,11 @@ import os
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
+SETTINGS = [
+    "frontend.enableServerVersionCheck=false",
+    "history.transferProcessorMaxPollRPS=1000",  # by default, one shard passes 20 tasks a second
+]
+
 
 @pytest.fixture(scope="session")
 def temporal():
@@ -19,6 +24,6 @@ async def client(temporal):
     async with await WorkflowEnvironment.start_local(
         dev_server_existing_path=temporal,
         dev_server_log_level="never",
-        dev_server_extra_args=["--dynamic-config-value", "frontend.enableServerVersionCheck=false"],
+        dev_server_extra_args=[f"--dynamic-config-value={setting}" for setting in SETTINGS],
     ) as server:
         yield server.client

@@ -11,11 +11,9 @@ import pytest
 from actlet import Outcome
 from support import eventually
 from support.intents import ids, ref, tool
-from support.temporal import Site, new_id, replay
+from support.temporal import Site, new_id, replay, serving
 
 pytestmark = pytest.mark.xdist_group("temporal-processes")
-
-HEARTBEAT = {"heartbeat_timeout": 2}
 
 
 class Fleet(Site):
@@ -43,10 +41,10 @@ class Fleet(Site):
         file = self.folder / name
         return [*map(int, file.read_text().split())] if file.exists() else []
 
-    async def start_and_hold(self, point, task):
+    async def start_and_hold(self, point, task, site=None):
         """The task's handle, and the pid of the worker that has got as far as `point`."""
         (self.folder / f"hold-{point}").touch()
-        handle = await self.start(task, **HEARTBEAT)
+        handle = await (site or self).start(task, activity_queue=self.queue, heartbeat_timeout=2)
         await eventually(lambda: self.noted(point), 60)
         return handle, self.noted(point)[0]
 
@@ -87,11 +85,12 @@ async def test_a_kill_during_a_write_asks_for_its_outcome(fleet):
 
 
 async def test_a_frozen_worker_that_wakes_after_a_retry_does_not_write(fleet):
-    task, pid = await fleet.start_and_hold("policy", [tool("a", "post", n=1)])
-    os.kill(pid, signal.SIGSTOP)
-    run = await task.wait()
-    assert ([p.kind for p in run.pending], fleet.noted("writes")) == (["outcome"], [])
-    run = await task.resume(outcome="retry")
+    async with serving(fleet.client) as site:  # a frozen worker would delay workflow tasks
+        task, pid = await fleet.start_and_hold("policy", [tool("a", "post", n=1)], site)
+        os.kill(pid, signal.SIGSTOP)
+        run = await task.wait()
+        assert ([p.kind for p in run.pending], fleet.noted("writes")) == (["outcome"], [])
+        run = await task.resume(outcome="retry")
     assert (run.status, fleet.noted("writes")) == ("completed", [1])
 
     (fleet.folder / "go").touch()

@@ -2,9 +2,14 @@
 
 import asyncio
 import json
+import zlib
+from dataclasses import replace
 
 import pytest
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import PayloadCodec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from actlet import (
@@ -99,6 +104,45 @@ async def test_replies_during_a_step_are_neither_lost_nor_doubled(client):
         assert {type(outcome) for outcome in await twice} == {type(None), RunConflict}
         assert ((await task.wait()).status, made) == ("completed", [1, 2])
     await replay(task.workflow)
+
+
+async def test_a_crowd_of_waiters_leaves_room_for_a_reply(client):
+    made, gate = [], asyncio.Event()
+    async with serving(client, [approved(made, gate)]) as site:
+        task = await site.start([tool("a", "post", n=1)])
+        await task.reply(approve=ids(await task.wait()))
+        crowd = []
+        for _ in range(15):
+            crowd.append(asyncio.create_task(task.wait()))
+            await asyncio.sleep(0.03)
+        with pytest.raises(RunConflict):
+            await task.reply(approve="stale")
+        gate.set()
+        assert {run.status for run in await asyncio.gather(*crowd)} == {"completed"}
+
+
+class Compressing(PayloadCodec):
+    async def encode(self, payloads):
+        packed = (zlib.compress(payload.SerializeToString()) for payload in payloads)
+        return [Payload(metadata={"encoding": b"binary/zlib"}, data=data) for data in packed]
+
+    async def decode(self, payloads):
+        return [Payload.FromString(zlib.decompress(payload.data)) for payload in payloads]
+
+
+async def test_everything_passes_through_the_users_codec(client):
+    made, converter = [], replace(pydantic_data_converter, payload_codec=Compressing())
+    client = Client(**client.config() | {"data_converter": converter})
+    async with serving(client, [approved(made)]) as site:
+        task = await site.start([tool("confidential", "post", n=2**70 + 1)])
+        run = await task.resume(approve=ids(await task.wait()))
+        assert run.output == {"confidential": 2**70 + 1}
+        assert b"confidential" not in await stored(task.workflow)
+
+        task = await site.start([tool("confidential", "post", n=2**70 + 1)])
+        run = await task.resume(deny=ids(await task.wait()))
+        assert "confidential" in run.error.message and run.calls[0].arguments == {"n": 2**70 + 1}
+        assert b"confidential" not in await stored(task.workflow)
 
 
 async def test_a_client_without_actlet_uses_plain_json_and_signals(client):

@@ -1,5 +1,6 @@
 """Start the ready workflow and answer it, in the words of `Runtime.run` and `Runtime.resume`."""
 
+import asyncio
 from typing import Unpack
 
 import msgspec
@@ -12,7 +13,9 @@ from actlet import Replies, RunConflict, RunState, UnknownRun
 
 from .options import Intents, Reply, TaskOptions, TaskRequest
 from .wire import as_refusal, build, pack
-from .workflow import TASK
+from .workflow import CROWDED, RUN_FAILED, TASK
+
+_POLL_SECONDS = 0.5
 
 
 class TaskHandle:
@@ -29,9 +32,12 @@ class TaskHandle:
             try:
                 status = await self.workflow.execute_update("wait", result_type=str)
             except (RPCError, WorkflowUpdateFailedError) as error:
-                if not _is_closed(error):
+                if _is_closed(error):
+                    return await self.result()
+                if not _is_crowded(error):
                     raise
-                return await self.result()
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
             if status in ("completed", "failed"):
                 return await self.result()
             if status == "paused" and (state := await self.state()) and state.status != "running":
@@ -69,7 +75,7 @@ class TaskHandle:
             raise self._unknown() if _is_closed(error) else error from None
         except WorkflowFailureError as error:
             cause = error.cause
-            if isinstance(cause, ApplicationError) and cause.type == "RunFailed":
+            if isinstance(cause, ApplicationError) and cause.type == RUN_FAILED:
                 return self._read(msgspec.json.encode(cause.details[0]))
             if isinstance(cause, CancelledError) and (state := await self.state()):
                 return state
@@ -106,3 +112,9 @@ def _is_closed(error: RPCError | WorkflowUpdateFailedError) -> bool:
     if isinstance(error, RPCError):
         return error.status == RPCStatusCode.NOT_FOUND
     return getattr(error.cause, "type", None) == "AcceptedUpdateCompletedWorkflow"
+
+
+def _is_crowded(error: RPCError | WorkflowUpdateFailedError) -> bool:
+    if isinstance(error, RPCError):
+        return error.status == RPCStatusCode.RESOURCE_EXHAUSTED
+    return getattr(error.cause, "type", None) == CROWDED

@@ -15,7 +15,10 @@ from .options import Reply, TaskRequest
 from .wire import pack, refusing, unpack, wrap
 
 TASK = "actlet.task"
+CROWDED, RUN_FAILED = "Crowded", "RunFailed"
 
+_MAX_WAITERS = 4
+"""Temporal allows 10 updates in flight, and a wait lasts even if its client has gone."""
 _MIN_EVENTS = 8
 """With fewer, a new execution would be no smaller than this one."""
 
@@ -30,6 +33,7 @@ class TaskWorkflow:
             continued = "state" in unpack(given, dict[str, msgspec.Raw])
         self._run = DurableRun.restore(given) if continued else None
         self._leaving = False
+        self._waiters = 0
 
     @workflow.run
     async def run(self, given: RawValue) -> RawValue:
@@ -45,11 +49,11 @@ class TaskWorkflow:
         await self._leave()
         if not self._run.ended:
             workflow.continue_as_new(self._run.save())
-        if self._run.state.status == "failed":
+        if error := self._run.state.error:
             # Not retryable, since a retry would start the task again.
-            raise ApplicationError(
-                str(self._run.state.error), self.state(), type="RunFailed", non_retryable=True
-            )
+            # A codec does not see the message, so that holds only the failure's kind.
+            said = f"The run failed ({error.kind}); the details hold its state."
+            raise ApplicationError(said, self.state(), type=RUN_FAILED, non_retryable=True)
         return self.state()
 
     @workflow.query
@@ -64,8 +68,15 @@ class TaskWorkflow:
     @workflow.update
     async def wait(self) -> str:
         """The run's status once it pauses or ends. `running` means: ask again."""
+        self._waiters += 1
         await workflow.wait_condition(lambda: self._leaving or self._status() != "running")
+        self._waiters -= 1
         return self._status()
+
+    @wait.validator
+    def check_wait(self) -> None:
+        if self._waiters >= _MAX_WAITERS:
+            raise ApplicationError("Too many are waiting; ask again later.", type=CROWDED)
 
     @workflow.update
     async def reply(self, given: RawValue) -> None:
