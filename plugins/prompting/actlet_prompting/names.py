@@ -4,7 +4,9 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from actlet import Action, Tool, View
+from actlet import Action, Tool, View, canonical
+
+from .schemas import tool_schema
 
 PROGRAM_TOOL = "run_program"
 CALL_TOOL = "call_action"
@@ -51,6 +53,8 @@ def action_tool(action: Action, names: ToolNames) -> Tool:
     name, description = names.tool(action.name), action.description
     if name != action.name:
         description = f"The Action {action.name!r}. {description}".rstrip()
-    # Arguments are always an object, and servers refuse a schema that does not say so.
-    schema = {"properties": {}, **action.parameters, "type": "object"}
+    schema, exact = tool_schema(action.parameters)
+    if not exact:
+        whole = canonical(action.parameters).decode()
+        description = f"{description}\nIts arguments must fit this JSON Schema: {whole}".lstrip()
     return Tool(name, description, schema)

@@ -21,6 +21,8 @@ from .names import CALL_TOOL, action_tool, tool_names
 from .replies import read_calls
 
 _CANDIDATES = 20
+_MAX_TOOLS = 127
+"""OpenAI and DeepSeek take 128 in a request, and `run_program` may be one."""
 _MOST_SHRINKAGE = 8
 """Contracts this many times the budget are not worth rendering to see whether they fit."""
 
@@ -39,7 +41,8 @@ class Offer:
     """`text` and `tools` depend on the catalog alone, so they belong in the stable prefix.
 
     `in_text` is defined by the renderer and `as_tools` become native tools. If together they pass
-    `budget` bytes, `whole` is False: `text` is an index, and `tools` search, describe and call.
+    `budget` bytes, or the tools are too many for a server, `whole` is False: `text` is an index,
+    and `tools` search, describe and call.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Offer:
         actions = [*in_text, *as_tools]
         contracts = ([a.name, a.description, a.parameters] for a in actions)
         self.whole = len(fitting(contracts, budget * _MOST_SHRINKAGE)) == len(actions)
+        self.whole &= len(as_tools) + len(reserved) <= _MAX_TOOLS
         if self.whole:
             self.text = renderer.render(in_text) if in_text else ""
             self.tools = tuple(action_tool(action, names) for action in as_tools)

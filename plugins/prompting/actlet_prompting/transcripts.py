@@ -1,5 +1,6 @@
 """A run as chat messages. Each round only appends, so that a server's prompt cache hits."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -47,7 +48,7 @@ def _replay(turn: Turn) -> Iterator[Message]:
         made = replace(turn.decision, planning_observation={}) if turn.decision else None
         message = Message("assistant", msgspec.json.encode(made).decode() if made else "")
     calls = message.tool_calls
-    # Servers refuse a history with an empty reply, or with arguments that are not JSON.
+    # Servers refuse a history with an empty reply, or a call whose name or JSON is malformed.
     content = message.content if calls or message.content.strip() else "(no reply)"
     yield replace(message, content=content, tool_calls=tuple(map(_readable, calls)))
     results = _results(turn, calls)
@@ -72,6 +73,7 @@ def _results(turn: Turn, calls: tuple[ToolCall, ...]) -> list[str]:
 
 
 def _readable(call: ToolCall) -> ToolCall:
+    call = replace(call, name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "_")
     try:
         return call if decode_arguments(call.arguments) else replace(call, arguments="{}")
     except ValueError:
