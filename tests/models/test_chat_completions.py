@@ -170,3 +170,9 @@ async def test_system_messages_become_one_that_starts_with_the_stable_one():
         ("user", "4"),
     ]
     assert "tools" not in body  # an empty list is refused
+
+
+async def test_deepseek_gets_the_field_on_replies_without_calls_too():
+    reply = await read(completion(reasoning_content="Hm.", content="Yes."))
+    body = await written(Message("assistant", "Earlier."), Message("user", "Sure?"), reply.message)
+    assert [m.get("reasoning_content") for m in body["messages"]] == ["", None, "Hm."]

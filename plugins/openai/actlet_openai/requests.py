@@ -16,7 +16,7 @@ def messages(request: ModelRequest) -> list[dict[str, Any]]:
     written = [_message(m) for m in request.messages if m.role != "system"]
     if any("reasoning_content" in message for message in written):
         for message in written:
-            if "tool_calls" in message:  # DeepSeek wants the field even where it thought nothing
+            if message["role"] == "assistant":  # DeepSeek wants it even where it thought nothing
                 message.setdefault("reasoning_content", "")
     return [{"role": "system", "content": system}, *written] if system else written
 
