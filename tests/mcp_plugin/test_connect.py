@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import psutil
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from actlet import ActionError, Catalog, Runtime, action
 from actlet_mcp import connect
@@ -215,7 +215,7 @@ async def test_a_server_that_died_while_idle_is_started_once_for_many_calls(serv
         assert (await put())["tool"] == "put"
 
 
-async def test_an_untidy_server(server, monkeypatch):
+async def test_an_untidy_server(server, monkeypatch, caplog):
     def line(result):
         return '{"jsonrpc": "2.0", "id": ID, "result": {"content": [], ' + result + "}}\r\n"
 
@@ -234,6 +234,47 @@ async def test_an_untidy_server(server, monkeypatch):
                 "return await actions.s_get(**inputs)", inputs={"raw": raw}
             )
             assert result.calls[0].status == status
+    assert "a message over 100000 bytes" in caplog.text
+
+
+async def test_pings_are_answered_and_progress_or_a_late_reply_is_not_taken_for_a_result(server):
+    messages = [
+        '"id": "p", "method": "ping"',
+        '"method": "notifications/progress", "params": {"progressToken": ID, "progress": 1}',
+        '"id": ID, "result": {"content": [], "structuredContent": {"a": 1}}',
+        '"id": ID, "result": {"content": [], "structuredContent": {"a": 2}}',
+    ]
+    raw = "".join(f'{{"jsonrpc": "2.0", {message}}}\n' for message in messages)
+    async with opened(s=server.entry()) as (runtime, _):
+        put = runtime.catalog.get("s_put")
+        assert await put(raw=raw) == {"a": 1}
+        assert (await put())["tool"] == "put"
+        await until(
+            lambda: {"answered": {"jsonrpc": "2.0", "id": "p", "result": {}}} in server.calls
+        )
+
+
+async def test_a_server_with_much_left_to_say_still_ends_by_itself(server):
+    server.offer([READ], farewell=5_000_000)
+    async with opened(s=server.entry()):
+        pass
+    assert server.calls == [{"saved": True}]
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ('"error": {"code": -32000, "message": "Connection closed"}', "paused"),
+        ('"error": {"code": -32001, "message": "Request timed out"}', "paused"),
+        ('"result": {"content": 7}', "paused"),
+        ('"error": {"code": -32602, "message": "No such row"}', "failed"),
+    ],
+)
+async def test_a_write_fails_only_on_the_servers_word(server, answer, status):
+    params = {"raw": f'{{"jsonrpc": "2.0", "id": ID, {answer}}}\n'}
+    async with opened(s=server.entry()) as (runtime, _):
+        write = {"intent_type": "tool_call", "tool_name": "s_put", "params": params}
+        assert (await runtime.execute_intents([write])).status == status
 
 
 async def test_a_server_that_stops_reading_is_ended_and_replaced(server, monkeypatch):
@@ -312,6 +353,29 @@ async def test_http_calls_list_changes_and_a_restart(legacy):
         async with serving(sdk_app(legacy), port):
             assert (await runtime.execute(ADD)).value == {"result": 5}
             await until(lambda: "h_grown" not in runtime.catalog)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+async def test_a_proxys_timeout_leaves_a_write_in_doubt(legacy):
+    inner, faults = sdk_app(legacy), []
+
+    async def proxy(scope, receive, send):
+        first = [await receive()]
+        is_call = b"tools/call" in first[0].get("body", b"")
+
+        async def again():
+            return first.pop() if first else await receive()
+
+        await (faults.pop() if faults and is_call else inner)(scope, again, send)
+
+    own_error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32603, "message": "Disk full"}}
+    write = {"intent_type": "tool_call", "tool_name": "h_add", "params": {"a": 2, "b": 3}}
+    async with serving(proxy) as port, opened(h=http_entry(port, readOnly=[])) as (runtime, _):
+        faults.append(JSONResponse({"message": "Endpoint request timed out"}, 504))
+        assert [p.kind for p in (await runtime.execute_intents([write])).pending] == ["outcome"]
+        faults.append(JSONResponse(own_error, 500))
+        assert (await runtime.execute_intents([write])).calls[0].error == "Disk full"
+        assert (await runtime.execute_intents([write])).status == "completed"
 
 
 async def test_the_older_sse_transport():

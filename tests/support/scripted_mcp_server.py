@@ -80,5 +80,11 @@ for line in sys.stdin:
         call(id, params["name"], params.get("arguments") or {})
     elif method == "notifications/cancelled":
         note({"cancelled": True})
+    elif method is None:
+        note({"answered": request})
     elif id is not None:
         send(id=id, error={"code": -32601, "message": "Method not found"})
+
+if farewell := json.loads(script.read_text()).get("farewell"):
+    send(method="notifications/message", params={"level": "info", "data": "x" * farewell})
+    note({"saved": True})

@@ -7,13 +7,14 @@ the hop into the sandbox. The SDK's own transport would also read a line of any 
 import asyncio
 import itertools
 import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
 import msgspec
-from anyio.abc import ObjectStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp import MCPError
 from mcp.client.stdio import StdioServerParameters, get_default_environment
@@ -21,6 +22,8 @@ from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 from mcp_types import CONNECTION_CLOSED, CallToolResult, ErrorData, jsonrpc_message_adapter
+
+logger = logging.getLogger("actlet.mcp")
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _EXIT_SECONDS = 2.0
@@ -30,10 +33,9 @@ _CLOSED = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Pipes(ObjectStream[Any]):
-    def __init__(self, process: Process) -> None:
-        assert process.stdin and process.stdout
-        self._stdin = process.stdin
-        self._stdout = BufferedByteReceiveStream(process.stdout)
+    def __init__(self, stdin: ByteSendStream, stdout: ByteReceiveStream) -> None:
+        self._stdin = stdin
+        self._stdout = BufferedByteReceiveStream(stdout)
         self._ids = itertools.count(_FIRST_ID)
         self._waiting: dict[str, asyncio.Future[dict[str, Any] | None]] = {}
 
@@ -65,7 +67,9 @@ class Pipes(ObjectStream[Any]):
         while True:
             try:
                 line = await self._stdout.receive_until(b"\n", MAX_MESSAGE_BYTES)
-            except (anyio.IncompleteRead, anyio.DelimiterNotFound):
+            except (anyio.IncompleteRead, anyio.DelimiterNotFound) as error:
+                if isinstance(error, anyio.DelimiterNotFound):
+                    logger.warning("An MCP server sent a message over %d bytes.", MAX_MESSAGE_BYTES)
                 raise anyio.EndOfStream from None
             with suppress(ValueError, RecursionError):  # a stray print
                 message = _decode(line)
@@ -84,8 +88,7 @@ class Pipes(ObjectStream[Any]):
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(None)
-        with anyio.move_on_after(_EXIT_SECONDS, shield=True):
-            await self.send_eof()
+        await self.send_eof()
 
     async def _write(self, **message: Any) -> None:
         await self._stdin.send(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
@@ -107,13 +110,16 @@ async def open_pipes(server: StdioServerParameters) -> AsyncIterator[tuple[Any, 
         stderr=None,
         start_new_session=True,
     )
-    pipes = Pipes(process)
+    assert process.stdin and process.stdout
+    pipes = Pipes(process.stdin, process.stdout)
     try:
         yield pipes, pipes
     finally:
         with anyio.CancelScope(shield=True):
             await pipes.aclose()
             with anyio.move_on_after(_EXIT_SECONDS):
+                async for _ in process.stdout:  # on a full pipe, it could not finish
+                    pass
                 await process.wait()
             if process.returncode is None:
                 await terminate_posix_process_tree(process)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CallToolResult, Tool
+from mcp_types import CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT, CallToolResult, Tool
 from pydantic import ValidationError
 
 from actlet import Action, ActionError
@@ -17,6 +17,9 @@ from .content import OPEN_CONTRACT, value_of
 
 replies: ContextVar[dict[object, CallToolResult] | None] = ContextVar("replies", default=None)
 """Where a gateway collects a tool's own reply, to pass it on once the dispatcher has judged it."""
+
+_NO_OUTCOME = (CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT)
+"""From a server that is stopping, a bridge to another, or the SDK for a reply it cannot read."""
 
 
 class RemoteTool:
@@ -55,6 +58,8 @@ class RemoteTool:
 
     async def _send(self, arguments: dict[str, Any]) -> CallToolResult:
         connection = self._connection
+        # An ActionError means that a call failed. A run pauses on the other, since nobody knows.
+        in_doubt = ActionError if self.action.replay_safe else ConnectionError
         for _ in range(2 if self.action.replay_safe else 1):
             caller = await connection.caller()
             if self.withdrawn:  # a restarted server may offer something else under this name
@@ -64,12 +69,11 @@ class RemoteTool:
             except (ConnectionClosedError, SessionNotFoundError):
                 connection.lost(caller)
             except MCPError as error:
-                raise ActionError(error.message) from error
+                kind = in_doubt if error.code in _NO_OUTCOME else ActionError
+                raise kind(error.message) from error
             except ValidationError as error:
-                raise ActionError("The server's reply is not a valid tool result.") from error
-        lost = f"The connection to the MCP server {connection.name!r} was lost."
-        # An ActionError means that a call failed. A run pauses on the other, since nobody knows.
-        raise ActionError(lost) if self.action.replay_safe else ConnectionError(lost)
+                raise in_doubt("The server's reply is not a valid tool result.") from error
+        raise in_doubt(f"The connection to the MCP server {connection.name!r} was lost.")
 
 
 def _action_name(server: str, prefix: str | None, tool: str) -> str:

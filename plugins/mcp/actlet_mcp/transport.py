@@ -49,6 +49,10 @@ async def open_transport(
             # The protocol says 404 for a session that is gone, but many servers say 400.
             if response.status_code in (400, 404) and MCP_SESSION_ID in response.request.headers:
                 on_end()
+            # A proxy's 504 does not say that the call failed, as the SDK's error for it would.
+            if response.is_server_error and b'"tools/call"' in response.request.content:
+                if b'"jsonrpc"' not in await response.aread():
+                    raise httpx2.ReadError(f"HTTP status {response.status_code}")
 
     async with AsyncExitStack() as stack:
         if config.command:
