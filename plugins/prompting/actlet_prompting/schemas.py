@@ -43,12 +43,12 @@ def _flat(root: Schema) -> Schema:
 
 def _parts(root: Schema) -> Iterator[Schema]:
     named = {f"#/{key}/{n}": part for key in _DEFINITIONS for n, part in root.get(key, {}).items()}
-    parts = [root]
+    parts: list[Any] = [root]
     for part in parts:
         if isinstance(part, dict):
             yield part
             parts += (branch for key in _BRANCHES for branch in part.get(key, ()))
-            parts.append(named.pop(part.get("$ref"), None))
+            parts.append(named.pop(part.get("$ref", ""), None))
 
 
 def _mend(schema: Any, *, keep_paths: bool) -> Any:
