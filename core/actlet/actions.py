@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from .binding import Binder
@@ -64,7 +64,7 @@ class Action:
         self, name: str, func: Callable[..., Any], **options: Unpack[ActionOptions]
     ) -> None:
         self.name = name
-        self.func = func
+        self.func = _plain_function(func)
         self._unbound: ActionOptions | None = None
         self.side_effect_level: SideEffectLevel = options.get("side_effect_level", "write")
         self.replay_safe = options.get("replay_safe", False)
@@ -86,7 +86,7 @@ class Action:
         except ValueError as error:
             raise ConfigurationError(f"Action {name!r}: {error}") from error
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the plain function, with none of the runtime's checks."""
         return self.func(*args, **kwargs)
 
@@ -141,6 +141,12 @@ class Action:
         name = self.name
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
             raise ValueError(f"a name is 1 to {MAX_NAME_LENGTH} printable characters")
+        if not all(isinstance(other, str) for other in (*self.aliases, *self.depends_on)):
+            raise ValueError("aliases and depends_on hold names or Actions")
+        if not isinstance(options.get("description") or "", str):
+            raise ValueError("description must be a string")
+        if not isinstance(options.get("parameters"), Mapping | bool | None):
+            raise ValueError("parameters is a JSON Schema; to use types, annotate the function")
         if name == PROGRAM_RECORD or PROGRAM_RECORD in self.aliases:
             raise ValueError(f"{PROGRAM_RECORD!r} is reserved for a program's own record")
         if not callable(self.func):
@@ -214,12 +220,19 @@ def action(
     """Make an Action of an annotated function. See `Action` for the options."""
 
     def make(func: Callable[..., Any]) -> Action:
-        target = func
+        target = _plain_function(func)
         while hasattr(target, "func") and not hasattr(target, "__name__"):
             target = target.func
         return Action(name or getattr(target, "__name__", type(target).__name__), func, **options)
 
     return make if func is None else make(func)
+
+
+def _plain_function(func: Callable[..., Any]) -> Callable[..., Any]:
+    """An Action is declared anew from its function, also inside a partial."""
+    if isinstance(func, partial) and isinstance(func.func, Action):
+        return partial(func.func.func, *func.args, **func.keywords)
+    return func.func if isinstance(func, Action) else func
 
 
 def _names(names: Iterable[str | Action] | str) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
 from .contract import Contract
 from .errors import InvalidValue
-from .jsonvalue import Json, clip, decode_bulk
+from .jsonvalue import Json, at_pointer, clip, decode_bulk
 
 
 def is_python_name(name: str) -> bool:
@@ -32,15 +33,16 @@ class Binder:
         schema = contract.schema
         self._contract = contract
         self._reserved = reserved
+        parts = _parts(schema)
         # Drafts before 2019-09 ignore whatever stands beside a $ref.
-        plain = "$ref" not in schema
-        required = schema.get("required", []) if plain else []
-        declared = [*dict.fromkeys([*schema.get("properties", {}), *required])]
+        required = [n for part in parts if "$ref" not in part for n in part.get("required", ())]
+        named = [name for part in parts for name in part.get("properties", ())]
+        declared = [*dict.fromkeys([*named, *required])]
         self.required = [name for name in declared if name in required]
         self.names = self.required + [name for name in declared if name not in required]
         self.python_names = _python_names(self.names)
         self._renamed = {k: v for k, v in self.python_names.items() if k != v}
-        if plain and schema.get("additionalProperties") is False:
+        if "$ref" not in schema and schema.get("additionalProperties") is False:
             accepted = accepted if "patternProperties" in schema else frozenset(declared)
         self._accepted = accepted
         self.needs_binding = bool(self._renamed or reserved)
@@ -113,6 +115,19 @@ class Binder:
 
     def _valid(self) -> str:
         return clip(f"the parameters are: {', '.join(self.python_names) or '(none)'}", 600)
+
+
+def _parts(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """The schemas that all apply to the arguments as a whole, through `$ref` and `allOf`."""
+    parts = [schema]
+    for part in parts:
+        if reference := part.get("$ref"):
+            inner = [at_pointer(schema, unquote(reference))] if reference[:2] == "#/" else []
+        else:
+            inner = part.get("allOf", [])
+        # Under another `$id`, pointers mean something else.
+        parts += [p for p in inner if isinstance(p, dict) and "$id" not in p and p not in parts]
+    return parts
 
 
 def _python_names(names: Iterable[str]) -> dict[str, str]:

@@ -20,7 +20,10 @@ class Refusal(Exception):
     def __init__(self, status: CallStatus, message: str) -> None:
         super().__init__(message)
         self.status: CallStatus = status
-        self.message = message
+
+    @property
+    def message(self) -> str:
+        return str(self)
 
 
 class Call(Ticket):

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from . import typeschema
 from .errors import ConfigurationError, InvalidValue
-from .jsonvalue import clip, decode, encode, path_text
+from .jsonvalue import clip, decode, encode, encode_typed
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError, Validator
-
-_BACKTRACK_LIMIT = 100_000
+    from .validation import Validator
 
 
 class Contract:
     """Values from a model are `incoming`: formats are asserted, and errors may quote them.
 
     Errors about other values name only the path, since those values must stay on the host.
+    `convert` is what `typeschema.describe` gives.
     """
 
     def __init__(
@@ -30,13 +28,15 @@ class Contract:
         schema: dict[str, Any],
         *,
         incoming: bool,
-        convert: Callable[[Any], Any] | None = None,
+        convert: Callable[..., Any] | None = None,
         lossy: str | None = None,
     ) -> None:
         self.schema = schema
         self.incoming = incoming
         self.lossy = lossy
         self._convert = convert
+        if b'"pattern' in msgspec.json.encode(schema):
+            _ = self.validator  # Python's patterns are not all JSON Schema's: refuse those now
 
     @classmethod
     def of(cls, source: Any, *, incoming: bool) -> Contract:
@@ -58,26 +58,15 @@ class Contract:
 
     @cached_property
     def validator(self) -> Validator:
-        import jsonschema_rs
+        from .validation import Validator  # slow to import
 
-        try:
-            return jsonschema_rs.validator_for(
-                self.schema,
-                validate_formats=self.incoming,
-                offline=True,
-                mask=None if self.incoming else "the value",
-                pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT),
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            reason = str(error).partition("\n")[0]
-            raise ConfigurationError(
-                f"the JSON Schema is not valid, or has a $ref outside itself: {reason}"
-            ) from error
+        return Validator(self.schema, self.incoming)
 
-    def check(self, value: Any) -> None:
-        """Raise InvalidValue, naming the path, unless plain `value` fits."""
-        if not self.validator.is_valid(value):
-            raise InvalidValue("; ".join(map(explain, islice(self.errors(value), 3))))
+    def dump(self, value: Any) -> tuple[bytes, Any]:
+        """`encode` a result in the form that the schema shows."""
+        if self._convert:
+            return encode_typed(value, self._convert)
+        return encode(value, lossy=bool(self.lossy))
 
     def check_encoded(self, data: bytes, plain: Any) -> None:
         """`check`, for what `encode` returned. It decodes `data` only if it must."""
@@ -86,24 +75,12 @@ class Contract:
                 return
         except ValueError:
             pass  # `plain` holds something that the validator cannot read, such as a UUID
-        self.check(decode(data))
-
-    def errors(self, value: Any) -> Iterator[ValidationError]:
-        """The errors in `value`; only the first for a large one, as all are built at once."""
-        if len(msgspec.json.encode(value)) < 4096:
-            yield from self.validator.iter_errors(value)
-            return
-        import jsonschema_rs
-
-        try:
-            self.validator.validate(value)
-        except jsonschema_rs.ValidationError as error:
-            yield error
+        self.validator.check(decode(data))
 
     def load(self, value: Any) -> Any:
         """Check plain `value`, and return it as the contract's type."""
         if not self.validator.is_valid(value):
-            self.check(value)
+            self.validator.check(value)
         try:
             return self._convert(value) if self._convert else value
         except msgspec.ValidationError as error:
@@ -123,10 +100,3 @@ def is_open(schema: Any) -> bool:
         parts.append(schema.get("additionalProperties", True))
     said = kind or parts or schema.keys() & {"$ref", "enum", "const"}
     return not said or any(map(is_open, parts))
-
-
-def explain(error: ValidationError) -> str:
-    message = error.message
-    if len(message) > 400:  # it opens with the value and ends with the rule
-        message = f"{message[:100]} [...] {message[-280:]}"
-    return f"{path_text(error.instance_path)}: {message}"

@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from time import time
 from typing import Any
 
@@ -79,7 +80,7 @@ class Dispatcher:
             call.action, call.exclusive = action, action.exclusive
         except Refusal as refusal:
             call.refusal = refusal
-        except (InvalidValue, msgspec.DecodeError) as error:
+        except ValueError as error:  # InvalidValue, or not JSON
             call.refusal = Refusal("invalid_arguments", str(error))
         self._scheduler.submit(call)
         return call
@@ -105,6 +106,8 @@ class Dispatcher:
                 raise call.refusal
             arguments = self._admit(call, action)
             verdict = await self._ask(self._host.policy, call) if self._host.policy else None
+            if verdict:
+                self._check_again(call, action)
             if not call.approved and (
                 verdict == "ask" or action.approval_required or (record.staged and not verdict)
             ):
@@ -114,7 +117,7 @@ class Dispatcher:
                 self._scheduler.allow(call, max(self._patience, action.timeout or 0))
                 await waiting_for.acquire()
                 gate = waiting_for
-                self._check_lease(action)
+                self._check_again(call, action)
             if call.before_start:
                 self._scheduler.allow(call, self._patience)
                 await call.before_start(record)
@@ -127,9 +130,9 @@ class Dispatcher:
                 self._session.succeeded.add(action.name)
                 self._settle(call, "ok")
         except Refusal as refusal:
-            self._settle(call, refusal.status, refusal.message)
+            self._settle(call, refusal.status, refusal.message, refusal.__cause__)
         except ActionError as error:
-            self._settle(call, "failed", error.message)
+            self._settle(call, "failed", str(error.message))
         except BaseException as error:
             # The text may hold secrets, so only the type crosses.
             self._settle(call, "failed", type(error).__name__, error)
@@ -138,6 +141,12 @@ class Dispatcher:
         finally:
             if gate:
                 gate.release()
+
+    def _check_again(self, call: Call, action: Action) -> None:
+        """After a wait, which may have swallowed a cancellation or seen the catalog change."""
+        if call.settled:
+            raise asyncio.CancelledError
+        self._check_lease(action)
 
     def _check_lease(self, action: Action) -> None:
         name = action.name
@@ -153,7 +162,7 @@ class Dispatcher:
         try:
             arguments: dict[str, Any] = decode_bulk(call.record.arguments_json, action.binder.load)
         except (InvalidValue, msgspec.DecodeError) as error:
-            raise Refusal("invalid_arguments", str(error)) from None
+            raise Refusal("invalid_arguments", str(error)) from error.__cause__
         for name in action.depends_on:
             if name not in self._session.succeeded:
                 raise Refusal("blocked", f"{name!r} must succeed in this run first.")
@@ -209,6 +218,11 @@ class Dispatcher:
             finally:
                 call.interruptible = True
             return await value if inspect.isawaitable(value) and not call.settled else value
+        except ExceptionGroup as group:  # from a task group; a lone fault is judged as itself
+            error: Exception = group
+            while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
         finally:
             self._active -= 1
             current_call.reset(token)
@@ -219,15 +233,14 @@ class Dispatcher:
     def _normalise(self, action: Action, value: object) -> msgspec.Raw:
         contract, limit = action.result, self._host.limits.max_result_bytes
         try:
-            data, plain = encode(value, lossy=bool(contract and contract.lossy))
+            data, plain = contract.dump(value) if contract else encode(value)
             if len(data) > limit:
                 raise InvalidValue(f"it is {len(data):,} bytes; max_result_bytes is {limit:,}.")
             if contract:
                 contract.check_encoded(data, plain)
-        except InvalidValue as error:
-            raise Refusal(
-                "invalid_result", f"It ran, but its result was refused: {error}"
-            ) from None
+        except Exception as error:  # a serialiser or a computed field is host code too
+            why = error if isinstance(error, InvalidValue) else type(error).__name__
+            raise Refusal("invalid_result", f"It ran, but its result was refused: {why}") from error
         return msgspec.Raw(data)
 
     def _expire(self, call: Call) -> None:
@@ -258,7 +271,9 @@ class Dispatcher:
         if message is not None:
             record.error = clip(message, _MAX_MESSAGE_BYTES)
         if cause is not None:
-            record.detail = clip("".join(traceback.format_exception(cause, limit=-20)), 16_000)
+            record.detail = type(cause).__name__
+            with suppress(Exception):  # an exception with its own __getattr__ can break this
+                record.detail = clip("".join(traceback.format_exception(cause, limit=-20)), 16_000)
         if self._session.emit.listeners:
             self._session.emit(CallSettled, record, status)
         call.on_settled(record)

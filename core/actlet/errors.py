@@ -24,6 +24,10 @@ class ActionError(ActletError):
     is replay-safe and has `retry`.
     """
 
+    # For a subclass that never calls __init__, as a dataclass does not.
+    message = "The Action failed."
+    transient = False
+
     def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
         self.message = str(message)

@@ -1,6 +1,8 @@
 """All that a model is told of a result: bounded JSON text, with the rest left in the buffer."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,6 +16,13 @@ from .records import CallRecord, Result
 
 _MAX_SHAPE_BYTES = 600
 _MAX_LISTED = 8
+_TYPE_NAMES = {'"': "str", "NoneType": "None"}
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+# A Struct read from an array skips the items that it has no field for.
+_Head = msgspec.defstruct(
+    "_Head", [(name, msgspec.Raw, msgspec.Raw()) for name in "abcdefghij"], array_like=True
+)
+_head = msgspec.json.Decoder(_Head).decode
 
 
 def program_feedback(result: Result, view: View, buffer: Buffer | None, budget: int) -> str:
@@ -22,7 +31,7 @@ def program_feedback(result: Result, view: View, buffer: Buffer | None, budget: 
     shown: dict[str, Any] = {}
     if error := result.error:
         shown["error"] = {"kind": error.kind, "message": _fit(error.message, budget // 4)}
-        lines = result.record.arguments["program"].replace("\r\n", "\n").split("\n")
+        lines = re.split(r"\r\n?|\n", result.record.arguments["program"])
         if error.line and 0 < error.line <= len(lines):
             code = _fit(lines[error.line - 1].strip(), min(200, budget // 16))
             shown["error"] |= {"line": error.line, "code": code}
@@ -65,25 +74,39 @@ def show_value(label: str, value: Json, buffer: Buffer | None, room: int) -> dic
 
 
 def shape(value: Json) -> str:
-    """The keys and types of a value, without its data."""
-    return clip(_shape([decode(value)], 5), _MAX_SHAPE_BYTES)
+    """The keys and types of a value, without its data. It decodes only what it shows."""
+    text = ""
+    for piece in _shape([msgspec.Raw(bytes(value).strip())], 5):
+        text += piece
+        if len(text) > _MAX_SHAPE_BYTES:
+            break
+    return clip(text, _MAX_SHAPE_BYTES)
 
 
-def _shape(samples: list[Any], depth: int) -> str:
-    forms = []
-    if objects := [s for s in samples if isinstance(s, dict)]:
-        keys = [*dict.fromkeys(key for item in objects for key in islice(item, 21))]
-        members = [
-            f"{clip(key, 40)!r}: {_shape([o[key] for o in objects if key in o], depth - 1)}"
-            for key in keys[: 20 if depth else 0]
-        ]
-        forms.append("{" + ", ".join(members + ["..."] * (len(keys) > len(members))) + "}")
-    if arrays := [s for s in samples if isinstance(s, list)]:
-        items = [item for array in arrays for item in array[:10]][:10]
-        forms.append(f"[{_shape(items, depth - 1) if depth else '...'}]")
-    scalars = (s for s in samples if not isinstance(s, dict | list))
-    forms += dict.fromkeys("None" if s is None else type(s).__name__ for s in scalars)
-    return " | ".join(forms)
+def _shape(samples: list[msgspec.Raw], depth: int) -> Iterator[str]:
+    kinds: dict[str, list[msgspec.Raw]] = {"{": [], "[": []}
+    for sample in samples:
+        opening = chr(memoryview(sample)[0])
+        kind = opening if opening in '{["' else type(decode(sample)).__name__
+        kinds.setdefault(_TYPE_NAMES.get(kind, kind), []).append(sample)
+    for number, kind in enumerate(kind for kind in kinds if kinds[kind]):
+        yield " | " * bool(number) + kind
+        if kind == "{":
+            objects = [_members(sample) for sample in kinds[kind]]
+            keys = [*dict.fromkeys(key for item in objects for key in islice(item, 21))]
+            for place, key in enumerate(keys):
+                yield ", " * bool(place)
+                if place == 20 or not depth:
+                    yield "..."
+                    break
+                yield f"{clip(key, 40)!r}: "
+                yield from _shape([item[key] for item in objects if key in item], depth - 1)
+            yield "}"
+        elif kind == "[":
+            heads = (msgspec.structs.astuple(_head(sample)) for sample in kinds[kind])
+            items = [item for head in heads for item in head if item][:10]
+            yield from _shape(items, depth - 1) if depth else ["..."]
+            yield "]"
 
 
 def _tally(calls: list[CallRecord]) -> list[str]:

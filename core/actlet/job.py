@@ -43,6 +43,7 @@ class Job:
         self._dispatcher = dispatcher
         self._logs = bytearray()
         self._transferred = 0
+        self._staged_elements = 0
 
     @property
     def buffer(self) -> Mapping[str, Json]:
@@ -91,7 +92,12 @@ class Job:
 
     def stage(self, name: str, keywords: Json, positional: Json | None, line: int | None) -> None:
         """Note a write for after the program. Nothing runs now."""
-        self._check_call(name, keywords, positional)
+        # Staged arguments are all kept decoded, where an element takes many times its JSON.
+        self._staged_elements += self._check_call(name, keywords, positional)
+        if self._staged_elements > (limit := self.limits.max_elements):
+            raise ProgramFailed(
+                "limit", f"The staged calls have more than max_elements ({limit:,}) in all.", line
+            )
         try:
             action = resolve_staged(self._view, name)
             arguments = action.binder.bind_json(positional, keywords)
@@ -137,7 +143,7 @@ class Job:
                 f"({self.limits.max_transfer_bytes:,}) in calls and prints.",
             )
 
-    def _check_call(self, name: str, keywords: Json, positional: Json | None) -> None:
+    def _check_call(self, name: str, keywords: Json, positional: Json | None) -> int:
         limit = self.limits.max_subcalls
         if len(self._dispatcher.records) + len(self.staged) >= limit:
             raise ProgramFailed(
@@ -148,22 +154,23 @@ class Job:
                 "limit", f"An Action's name is at most {MAX_NAME_LENGTH} characters."
             )
         whole = b"".join((positional, keywords)) if positional else keywords
-        self._check(whole, "A call's JSON", "max_argument_bytes")
+        elements = self._check(whole, "A call's JSON", "max_argument_bytes")
         try:
             # The evidence embeds these bytes, so they must be JSON even if the call never starts.
             str(_as_json(keywords), "utf-8")
             if positional:
-                _as_json(positional)
+                str(_as_json(positional), "utf-8")
         except (ValueError, RecursionError):
             raise ProgramFailed("protocol", "A call's arguments are not valid JSON.") from None
         if bytes(memoryview(keywords)[:1]) != b"{" or (
             positional and bytes(positional)[:1] != b"["
         ):
             raise ProgramFailed("protocol", "A call's arguments are not an object and an array.")
+        return elements
 
-    def _check(self, value: Json, what: str, limit_name: str) -> None:
+    def _check(self, value: Json, what: str, limit_name: str) -> int:
         self.count(len(value))
         try:
-            check_size(value, what, limit_name, self.limits)
+            return check_size(value, what, limit_name, self.limits)
         except InvalidValue as error:
             raise ProgramFailed("limit", str(error)) from None

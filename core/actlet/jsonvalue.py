@@ -8,8 +8,8 @@ import gc
 import math
 import re
 import uuid
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
@@ -25,6 +25,10 @@ Json = bytes | msgspec.Raw
 
 NULL = msgspec.Raw(b"null")
 decode = msgspec.json.Decoder().decode
+decode_whole = msgspec.json.Decoder(
+    float_hook=lambda text: int(number) if (number := float(text)).is_integer() else number
+).decode
+"""`decode`, reading 2.0 as 2: to JSON Schema they are one number."""
 
 TEXT_KEYS = (str, uuid.UUID, datetime.date, decimal.Decimal)
 """Types whose JSON form is a string, so that they can be keys."""
@@ -75,6 +79,16 @@ def to_json(value: object) -> bytes:
     return encode(value)[0]
 
 
+def encode_typed(value: object, dump: Callable[..., Any]) -> tuple[bytes, Any]:
+    """`encode` by the declared type's pydantic serialiser: a subclass's own fields stay out."""
+    if isinstance(value, Iterator):  # reading it could block the event loop, or never end
+        return encode(value)
+    data, plain = encode(dump(value, mode="json"))
+    if b"null" in data and _may_hold_nan(kept := dump(value, mode="python")):
+        _checked(kept, [], lossy=True, in_model=True)
+    return data, plain
+
+
 def decode_bulk(data: Json, then: Callable[[Any], Any] | None = None) -> Any:
     """`decode`, and `then` on the result, for what a worker chose and may have made large.
 
@@ -99,13 +113,16 @@ def canonical(value: object) -> bytes:
         return msgspec.json.encode(value, order="sorted")
 
 
-def check_size(data: Json, what: str, limit_name: str, limits: Limits) -> None:
-    """Refuse untrusted JSON that is too long, wide or deep, without decoding it."""
+def check_size(data: Json, what: str, limit_name: str, limits: Limits) -> int:
+    """Refuse untrusted JSON that is too long, wide or deep, without decoding it.
+
+    Returns how many elements it has at most.
+    """
     size, limit = len(data), getattr(limits, limit_name)
     if size > limit:
         raise InvalidValue(f"{what} is {size:,} bytes; {limit_name} is {limit:,}.")
     if size <= limits.max_depth and size <= limits.max_elements:
-        return
+        return size // 2
     marks = bytes(data).replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     marks = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     brackets = marks.translate(_DEPTH_STEPS, b",")
@@ -116,6 +133,18 @@ def check_size(data: Json, what: str, limit_name: str, limits: Limits) -> None:
         inner = brackets.replace(b"\x01\xff", b"")  # without the leaves: one level less, and short
         if max(accumulate(memoryview(inner).cast("b")), default=0) >= limits.max_depth:
             raise InvalidValue(f"{what} is nested deeper than max_depth ({limits.max_depth}).")
+    return len(marks) - containers
+
+
+def at_pointer(document: Any, pointer: str) -> Any:
+    """The part that a pointer such as `#/$defs/Row` names, or None."""
+    try:
+        for step in pointer.split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            document = document[int(key) if isinstance(document, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return document
 
 
 def path_text(path: Iterable[object]) -> str:
@@ -136,9 +165,39 @@ def _screen(value: Any) -> Any:
     """msgspec would make a list of a set, and forget how an OrderedDict was reordered."""
     if isinstance(value, (set, frozenset, OrderedDict)):
         raise TypeError
-    if isinstance(value, (dict, list, tuple)):
-        return dict(value) if isinstance(value, dict) else list(value)
-    return None
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.astuple(value)
+    if isinstance(value, (list, tuple, deque)):
+        return list(value)
+    return dict(value) if isinstance(value, Mapping) else _attrs_fields(value)
+
+
+def _attrs_fields(value: Any) -> dict[str, Any] | None:
+    fields = getattr(type(value), "__attrs_attrs__", None)
+    return None if fields is None else {field.name: getattr(value, field.name) for field in fields}
+
+
+def _is_numpy(value: Any) -> bool:
+    """Only kinds that `tolist` keeps: it would turn a time into a count of nanoseconds."""
+    return (
+        type(value).__module__ == "numpy"
+        and hasattr(value, "dtype")
+        and value.dtype.kind in "biufU"
+    )
+
+
+def _may_hold_nan(value: Any) -> bool:
+    try:
+        return bool(_NOT_FINITE.search(_pack(value)))
+    except (TypeError, ValueError, OverflowError):
+        return True
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        return b"null" not in orjson.dumps(value, option=_PLAIN_ONLY) or not _may_hold_nan(value)
+    except TypeError:
+        return False
 
 
 def _json_form(value: Any, mode: str = "json") -> Any:
@@ -152,6 +211,12 @@ def _json_form(value: Any, mode: str = "json") -> Any:
         return dict(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, datetime.date | datetime.time):  # a subclass, such as pandas' Timestamp
+        return value.isoformat()
+    if isinstance(value, deque):
+        return list(value)
+    if _is_numpy(value):
+        return value.tolist()
     raise TypeError(type(value).__name__)
 
 
@@ -166,7 +231,10 @@ def _checked(value: Any, path: list[object], lossy: bool, in_model: bool = False
         return InvalidValue(f"{path_text(path)} {problem}.")
 
     def each(members: Iterable[tuple[object, object]]) -> dict[object, Any]:
-        return {key: _checked(item, [*path, key], lossy, in_model) for key, item in members}
+        return {
+            key: item if _is_plain(item) else _checked(item, [*path, key], lossy, in_model)
+            for key, item in members
+        }
 
     if len(path) > _MAX_DEPTH:
         raise refuse(f"contains itself or is nested deeper than {_MAX_DEPTH} levels")
@@ -190,7 +258,7 @@ def _checked(value: Any, path: list[object], lossy: bool, in_model: bool = False
             elif not (lossy or isinstance(key, TEXT_KEYS)):
                 raise refuse(f"has a key of type {type(key).__name__}; JSON keys are strings")
         return each(value.items())
-    elif isinstance(value, list | tuple) or (lossy and isinstance(value, set | frozenset)):
+    elif isinstance(value, list | tuple | deque) or (lossy and isinstance(value, set | frozenset)):
         return [*each(enumerate(value)).values()]
     elif hasattr(value, "__pydantic_serializer__"):
         _checked(_json_form(value, "python"), path, lossy=True, in_model=True)
@@ -198,6 +266,10 @@ def _checked(value: Any, path: list[object], lossy: bool, in_model: bool = False
         each(msgspec.structs.asdict(value).items())
     elif dataclasses.is_dataclass(value):
         each((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    elif (fields := _attrs_fields(value)) is not None:
+        each(fields.items())
+    elif _is_numpy(value):
+        return _checked(value.tolist(), path, lossy)
     elif not (
         value is None
         or value is msgspec.UNSET

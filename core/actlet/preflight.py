@@ -5,6 +5,8 @@ the dispatcher checks every call again.
 """
 
 from collections.abc import Iterator
+from itertools import islice
+from time import thread_time
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,13 +14,14 @@ import msgspec
 from .actions import Action
 from .calls import Refusal
 from .catalog import View
-from .contract import explain
 from .errors import InvalidValue
 from .provider import ProgramFailed
 from .rendering import Renderer
-from .resolution import resolve, resolve_staged
+from .resolution import UnknownAction, resolve, resolve_staged
 
 _MAX_FINDINGS = 12
+_SECONDS = 0.1
+"""Of the event loop. Calls that are not reached by then are left to the dispatcher."""
 _DYNAMIC: Any = object()
 
 Argument = list[Any]
@@ -48,8 +51,9 @@ class Outline(msgspec.Struct, array_like=True):
 def review(outline: Outline, view: View, renderer: Renderer) -> None:
     """Raise ProgramFailed with every finding, if there is one."""
     findings = [*outline.findings]
+    ends_at = thread_time() + _SECONDS
     for site in outline.sites:
-        if len(findings) > _MAX_FINDINGS:
+        if len(findings) > _MAX_FINDINGS or thread_time() > ends_at:
             break
         try:
             if site.via == "stage":
@@ -57,7 +61,7 @@ def review(outline: Outline, view: View, renderer: Renderer) -> None:
             else:
                 action = resolve(view, renderer, site.name, "program")
         except Refusal as refusal:
-            undefined = site.via == "bare" and refusal.message.startswith("There is no")
+            undefined = site.via == "bare" and isinstance(refusal, UnknownAction)
             prefix = f"{site.name!r} is not defined or imported. " if undefined else ""
             findings.append((site.line, prefix + refusal.message))
         else:
@@ -87,12 +91,13 @@ def _problems(site: CallSite, action: Action) -> Iterator[str]:
         return
     literals = {name: value for name, value in bound.items() if value is not _DYNAMIC}
     whole = site.complete and len(literals) == len(bound)
-    if site.handled or not (literals or whole) or action.arguments.validator.is_valid(literals):
+    validator = action.arguments.validator
+    if site.handled or not (literals or whole) or validator.is_valid(literals):
         return
-    for error in action.arguments.errors(literals):
+    for error in islice(validator.errors(literals), _MAX_FINDINGS):
         # With arguments unknown, only a parameter's own schema is sure to apply.
         if whole or error.evaluation_path[:1] == ["properties"]:
-            yield explain(error)
+            yield validator.explain(error)
 
 
 def _may_be_text(schema: dict[str, Any]) -> bool:

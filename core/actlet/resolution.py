@@ -10,6 +10,26 @@ from .jsonvalue import clip
 from .rendering import Renderer
 
 
+class UnknownAction(Refusal):
+    """Near names take milliseconds to find, so that waits until the call has its turn."""
+
+    def __init__(
+        self, name: str, spellings: dict[str, list[Action]], usable: tuple[Action, ...]
+    ) -> None:
+        super().__init__("unavailable", f"There is no Action {clip(name, 100)!r}")
+        self._folded = name[: MAX_NAME_LENGTH + 1].casefold()
+        self._spellings = spellings
+        self._usable = usable
+
+    def __str__(self) -> str:
+        folded, spellings, usable = self._folded, self._spellings, self._usable
+        if near := difflib.get_close_matches(folded, _candidates(folded, spellings), n=3):
+            names = " or ".join(dict.fromkeys(repr(spellings[key][0].name) for key in near))
+            return f"{self.args[0]}; did you mean {names}?"
+        listed = ", ".join(action.name for action in usable[:12]) or "(none)"
+        return f"{self.args[0]}; the Actions are: {listed}{', ...' if len(usable) > 12 else '.'}"
+
+
 def resolve(view: View, renderer: Renderer, name: str, caller: Caller) -> Action:
     """Raises Refusal. What is hidden or out of scope looks the same as what does not exist."""
     action = view.actions.get(name)
@@ -38,23 +58,13 @@ def resolve_staged(view: View, name: str) -> Action:
 
 def _by_alias(view: View, name: str, caller: Caller) -> Action:
     spellings = view.memo(("spellings", caller == "host"), lambda: _spellings(view, caller))
-    folded = name[: MAX_NAME_LENGTH + 1].casefold()
-    matches = spellings.get(folded, [])
+    matches = spellings.get(name[: MAX_NAME_LENGTH + 1].casefold(), [])
     if len(matches) == 1:
         return matches[0]
-    shown = repr(clip(name, 100))
     if matches:
         names = ", ".join(sorted(repr(action.name) for action in matches))
-        raise Refusal("unavailable", f"{shown} is ambiguous; it could be {names}.")
-    near = difflib.get_close_matches(folded, _candidates(folded, spellings), n=3)
-    if near:
-        names = " or ".join(dict.fromkeys(repr(spellings[key][0].name) for key in near))
-        hint = f"did you mean {names}?"
-    else:
-        usable = view.eligible if caller == "program" else view.exposed
-        listed = ", ".join(action.name for action in usable[:12]) or "(none)"
-        hint = f"the Actions are: {listed}{', ...' if len(usable) > 12 else '.'}"
-    raise Refusal("unavailable", f"There is no Action {shown}; {hint}")
+        raise Refusal("unavailable", f"{clip(name, 100)!r} is ambiguous; it could be {names}.")
+    raise UnknownAction(name, spellings, view.eligible if caller == "program" else view.exposed)
 
 
 def _spellings(view: View, caller: Caller) -> dict[str, list[Action]]:

@@ -8,7 +8,7 @@ from typing import Any
 from .actions import Action
 from .calls import Call, Refusal
 from .errors import ActionError
-from .jsonvalue import clip, decode
+from .jsonvalue import clip, decode_bulk
 from .records import Attempt
 
 Attempter = Callable[[Call, Action, dict[str, Any], float], Awaitable[Any]]
@@ -37,9 +37,8 @@ async def with_retries(attempt: Attempter, call: Call, action: Action, timeout: 
     async def once() -> Any:
         nonlocal started
         started = time()
-        arguments = action.binder.load(
-            decode(call.record.arguments_json)
-        )  # the last may be altered
+        # The last attempt may have altered its arguments.
+        arguments = decode_bulk(call.record.arguments_json, action.binder.load)
         # The dispatcher's deadline ends a call for good, so it must come after this one and the
         # pause. A thread cannot be stopped, so a sync Action's timeout is final.
         try:

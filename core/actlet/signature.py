@@ -1,6 +1,8 @@
 """Read an Action's description, parameters and return type from its function."""
 
+import builtins
 import inspect
+import re
 import typing
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,11 +13,13 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from .contract import Contract
-from .errors import ConfigurationError, InvalidValue
-from .jsonvalue import decode, encode
+from .errors import ActionError, ConfigurationError, InvalidValue
+from .jsonvalue import clip, decode, encode
 from .typeschema import Schema, describe_beside
 
 MISSING: Any = inspect.Parameter.empty
+_UNPACK = re.compile(r"\*|[\w.]*Unpack\[")
+_WHERE = re.compile(r" - at `\$[^`]*`$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +43,27 @@ class Signature:
         while isinstance(target, partial):
             bound |= target.keywords.keys()  # the host chose these; a model may not replace them
             target = target.func
-        self.is_async = any(map(inspect.iscoroutinefunction, (target, type(target).__call__)))
         self.doc = inspect.getdoc(target) or ""
-        target = inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__)
+        called = (target, type(target).__call__)
+        self.is_async = any(map(inspect.iscoroutinefunction, called))
+        if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in called):
+            raise ConfigurationError("calling a generator runs none of it; return a list instead")
+        target = inspect.unwrap(target)
+        owner = type(getattr(target, "__self__", target))
+        if not inspect.isroutine(target):
+            target = inspect.unwrap(type(target).__call__)
         self._globals = getattr(target, "__globals__", {})
-        self._locals = {k: v for k, v in local_names.items() if k not in self._globals}
+        nested = {k: v for c in owner.__mro__ for k, v in vars(c).items() if isinstance(v, type)}
+        # A variable or method that happens to be called `date` or `list` is not the type.
+        self._locals = {
+            name: value
+            for name, value in (local_names | nested).items()
+            if name not in self._globals and not hasattr(builtins, name)
+        } | {variable.__name__: variable for variable in getattr(target, "__type_params__", ())}
         signature = inspect.signature(func)
         self._returns = signature.return_annotation
-        every = [p for p in signature.parameters.values() if p.name not in bound]
+        spelt_out = (p for given in signature.parameters.values() for p in self._unpack(given))
+        every = [p for p in spelt_out if p.name not in bound]
         self.context_names = tuple(p.name for p in every if self._is_context(p.annotation))
         self.reserved = frozenset({*bound, *self.context_names})
         self.parameters = [p for p in every if p.name not in self.context_names]
@@ -100,7 +117,7 @@ class Signature:
                 member.setdefault("description", notes[name])
             if default is MISSING:
                 schema.setdefault("required", []).append(name)
-            else:
+            elif default is not ...:
                 with suppress(InvalidValue):
                     member["default"] = decode(encode(default)[0])
             schema["properties"][name] = member
@@ -113,8 +130,8 @@ class Signature:
                 if type(value) is not annotation:
                     try:
                         arguments[name] = convert(value)
-                    except msgspec.ValidationError as error:
-                        raise msgspec.ValidationError(f"$.{name}: {error}") from error
+                    except Exception as error:
+                        raise InvalidValue(clip(f"$.{name}: {_reason(error)}", 400)) from error
             if defaults:
                 return {name: make() for name, make in defaults.items()} | arguments
             return arguments
@@ -127,12 +144,30 @@ class Signature:
         holder = type("holder", (), {"__annotations__": {"it": annotation}})
         try:
             hints = typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)
-        except NameError as error:
+        except Exception as error:  # it is an expression, and can raise anything
             raise ConfigurationError(
                 f"the annotation {annotation!r} cannot be resolved ({error}); "
                 "define or import that type at module level"
             ) from error
         return hints["it"]
+
+    def _unpack(self, parameter: inspect.Parameter) -> list[inspect.Parameter]:
+        """`**options: Unpack[Options]` stands for one parameter for each key."""
+        if parameter.kind is not parameter.VAR_KEYWORD or not _UNPACK.match(
+            str(parameter.annotation)
+        ):
+            return [parameter]
+        keys = get_args(self._resolve(parameter.annotation))[0]
+        found = []
+        for name, hint in typing.get_type_hints(keys, include_extras=True).items():
+            required = name in keys.__required_keys__
+            # The class cannot see these marks in annotations that are strings.
+            if (mark := get_origin(hint)) in (typing.Required, typing.NotRequired):
+                required, hint = mark is typing.Required, get_args(hint)[0]
+            default = MISSING if required else ...
+            kind = parameter.KEYWORD_ONLY
+            found.append(inspect.Parameter(name, kind, annotation=hint, default=default))
+        return found
 
     def _is_context(self, annotation: Any) -> bool:
         try:
@@ -140,6 +175,18 @@ class Signature:
         except ConfigurationError:
             return "CallContext" in str(annotation)  # imported for type checkers only
         return annotation is CallContext or CallContext in get_args(annotation)
+
+
+def _reason(error: Exception) -> str:
+    """A type's own checks are host code, so only an ActionError's text may cross."""
+    if isinstance(error, ActionError):
+        return error.message
+    if not isinstance(error, msgspec.ValidationError):
+        return f"its own check raised {type(error).__name__}"
+    if error.__cause__ is None:
+        return str(error)
+    where = _WHERE.search(str(error))
+    return f"its own check raised {type(error.__cause__).__name__}{where[0] if where else ''}"
 
 
 def _describe_parameter(

@@ -9,7 +9,6 @@ from typing import Any
 from .actions import Action
 from .calls import Caller, Refusal
 from .catalog import View
-from .contract import explain
 from .decisions import Turn
 from .errors import InvalidValue
 from .jsonvalue import check_size, clip, decode, encode
@@ -168,8 +167,8 @@ def _check_arguments(action: Action, arguments: Any, holes: list[Path]) -> None:
     elif () not in holes:
         action.binder.check_names(arguments)
         unknown = {hole[:length] for hole in holes for length in range(len(hole) + 1)}
-        for error in action.arguments.errors(arguments):
+        for error in action.arguments.validator.errors(arguments):
             if tuple(error.instance_path) not in unknown and not _CONDITIONAL.intersection(
                 error.schema_path
             ):
-                raise InvalidValue(explain(error))
+                raise InvalidValue(action.arguments.validator.explain(error))

@@ -3,11 +3,9 @@
 import os
 import re
 
-import msgspec
-
 from .actions import Action
 from .decisions import Turn
-from .jsonvalue import canonical, decode
+from .jsonvalue import canonical, decode, decode_whole
 from .records import CallRecord
 from .state import RunState
 from .steps import Pending
@@ -16,9 +14,6 @@ from .steps import Pending
 _CUT_OFF = re.compile(
     "Timeout|Connection|Disconnect|BrokenPipe|ReadError|RemoteProtocol|Cancelled|KeyboardInterrupt"
 )
-_decode_whole = msgspec.json.Decoder(
-    float_hook=lambda text: int(number) if (number := float(text)).is_integer() else number
-).decode
 
 
 def is_journalled(action: Action) -> bool:
@@ -29,7 +24,7 @@ def identity(action: Action, arguments: str) -> tuple[str, bytes]:
     """Equal for calls that differ only in writing 5 as 5.0, or in spelling out a default."""
     declared = action.parameters.get("properties", {}).items()
     defaults = {k: v["default"] for k, v in declared if isinstance(v, dict) and "default" in v}
-    return action.name, canonical(_decode_whole(canonical(defaults)) | _decode_whole(arguments))
+    return action.name, canonical(decode_whole(canonical(defaults)) | decode_whole(arguments))
 
 
 def is_unknown(record: CallRecord) -> bool:

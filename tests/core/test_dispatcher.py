@@ -1,8 +1,12 @@
 import asyncio
 import contextvars
+import dataclasses
 import datetime
+import itertools
 import threading
+import time
 
+import anyio
 import pytest
 
 from actlet import Action, ActionError, CallContext, Limits, Overloaded, Retry, Runtime, action
@@ -314,3 +318,78 @@ def test_a_stuck_thread_does_not_hold_the_event_loop_open():
         assert any(thread.name.startswith("actlet-action") for thread in threading.enumerate())
     finally:
         release.set()
+
+
+@dataclasses.dataclass
+class NotFound(ActionError):
+    key: str
+
+
+class Wrapper(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: NotFound("a"), "The Action failed."),
+        (Wrapper, "Wrapper"),
+        (lambda: ExceptionGroup("", [ExceptionGroup("", [ActionError("No.")])]), "No."),
+        (lambda: ExceptionGroup("", [ActionError("No."), KeyError()]), "ExceptionGroup"),
+    ],
+)
+async def test_an_odd_exception_settles_its_call(make, message):
+    @action(**READ)
+    async def fail() -> None:
+        raise make()
+
+    assert (await attempt([fail], "attempt('fail')")).value == ["fail", "failed", message]
+
+
+async def test_an_action_removed_while_the_policy_thinks_is_refused():
+    async def policy(call, context):
+        runtime.catalog.remove("add")
+        return "allow"
+
+    async with Runtime([add], policy=policy) as runtime:
+        result = await runtime.execute("return await actions.add(1, 2)")
+    assert (result.calls[0].status, result.calls[0].attempts) == ("unavailable", 0)
+
+
+@pytest.mark.parametrize("native", [True, False])
+async def test_cancelling_at_any_turn_of_the_loop_leaves_nothing_behind(native):
+    active = []
+
+    @action(**EXCLUSIVE)
+    async def step() -> int:
+        active.append(1)
+        try:
+            await asyncio.sleep(0)
+            return 1
+        finally:
+            active.pop()
+
+    async def policy(call, context):
+        await asyncio.sleep(0)
+        return "allow"
+
+    async def work(scope):
+        with scope:
+            return await runtime.execute("return await asyncio.gather(step(), step(), add(1, 2))")
+
+    async with Runtime([step, add], policy=policy, limits=Limits(max_programs=1)) as runtime:
+        for turns in itertools.count():
+            scope = anyio.CancelScope()
+            task = asyncio.create_task(work(scope))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+                time.sleep(0.0005)  # so that the worker keeps up with the turns
+            finished = task.done()
+            task.cancel() if native else scope.cancel()
+            await asyncio.wait([task])
+            assert not active and not runtime.catalog.leases
+            assert (await work(anyio.CancelScope())).value == [1, 1, 3]
+            if finished:
+                break
+    assert turns > 5

@@ -92,7 +92,7 @@ def test_what_json_cannot_hold_is_refused_with_its_path(wrap, bad):
         encode([0, wrap(bad)])
 
 
-@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, Data, lambda x: {"d": DAY, "x": x}])
+@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, Data, Struct, lambda x: {"d": DAY, "x": x}])
 @pytest.mark.parametrize("bad", [{1}, b"x", {1: 2}, object()])
 def test_what_json_would_change_is_refused_with_its_path(wrap, bad):
     with pytest.raises(InvalidValue, match=re.escape("$.x ")):
@@ -157,3 +157,12 @@ def test_plain_values_are_unchanged(value):
 @given(st.text(st.characters()), st.integers(0, 30))
 def test_clip_gives_valid_text_within_its_size(text, size):
     assert len(clip(text, size).encode()) <= size
+
+
+def test_numpy_numbers_are_numbers_and_its_times_are_refused():
+    np = pytest.importorskip("numpy")
+    values = [np.int64(2**62), np.bool_(True), np.float32(0.5), np.arange(2), None]
+    assert encode(values)[0] == b"[4611686018427387904,true,0.5,[0,1],null]"
+    for bad in (np.array([1, np.nan]), np.float32("inf"), np.datetime64(1, "ns")):
+        with pytest.raises(InvalidValue, match=r"\$\.x"):
+            encode({"x": bad})

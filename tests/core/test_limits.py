@@ -5,6 +5,7 @@ import json
 import pytest
 
 from actlet import Buffer, InvalidValue, Limits, Runtime, action
+from actlet.feedback import shape
 from support import READ
 
 MIB = 2**20
@@ -113,3 +114,26 @@ async def test_repair_feedback_shows_the_shape_of_an_open_result_and_none_of_its
         "calls": ["text: 1 ok", "search: 1 ok"],
         "result_shapes": {"search": "{'items': [{'id': int, 'title': str | None}]}"},
     }
+
+
+async def test_staged_calls_share_one_bound_on_elements():
+    write = action(lambda rows: None, name="write", stageable=True)
+    program = "for _ in range({}):\n    stage.write(rows=[0] * 400)"
+    async with Runtime([write], limits=Limits(max_elements=1000)) as runtime:
+        assert len((await runtime.execute(program.format(2))).staged) == 2
+        result = await runtime.execute(program.format(3))
+    assert (result.error.kind, result.staged) == ("limit", [])
+    assert "max_elements" in result.error.message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (b' [1, 2.5, "a", null, true, [], {}] ', "[{} | [] | int | float | str | None | bool]"),
+        (b'{"rows":[' + b"[]," * 1_000_000 + b'1],"next":null}', "{'rows': [[]], 'next': None}"),
+        (b'{"a":' * 7 + b"1" + b"}" * 7, "{'a': " * 5 + "{...}" + "}" * 5),
+    ],
+    ids=["mixed", "long", "deep"],
+)
+def test_shape(text, expected):
+    assert shape(text) == expected

@@ -57,7 +57,8 @@ def _translate(
 
 def _parameters(action: Action, types: Types) -> str:
     rest = remainder(action.parameters, f"{action.name} arguments")
-    properties, required = rest.pop("properties", {}), rest.pop("required", [])
+    properties = rest.pop("properties", {})
+    required = [*rest.pop("required", []), *action.binder.required]
     rest.pop("type", None)
     lines = []
     for keyword, name in action.python_names.items():
