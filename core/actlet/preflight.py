@@ -20,8 +20,8 @@ from .rendering import Renderer
 from .resolution import UnknownAction, resolve, resolve_staged
 
 _MAX_FINDINGS = 12
-_SECONDS = 0.1
-"""Of the event loop. Calls that are not reached by then are left to the dispatcher."""
+_SECONDS = 0.25
+"""Literal arguments that are not reached by then are left to the dispatcher."""
 _DYNAMIC: Any = object()
 
 Argument = list[Any]
@@ -53,7 +53,7 @@ def review(outline: Outline, view: View, renderer: Renderer) -> None:
     findings = [*outline.findings]
     ends_at = thread_time() + _SECONDS
     for site in outline.sites:
-        if len(findings) > _MAX_FINDINGS or thread_time() > ends_at:
+        if len(findings) > _MAX_FINDINGS:
             break
         try:
             if site.via == "stage":
@@ -65,7 +65,8 @@ def review(outline: Outline, view: View, renderer: Renderer) -> None:
             prefix = f"{site.name!r} is not defined or imported. " if undefined else ""
             findings.append((site.line, prefix + refusal.message))
         else:
-            findings += ((site.line, f"{action.name}: {p}") for p in _problems(site, action))
+            problems = _problems(site, action, in_time=thread_time() < ends_at)
+            findings += ((site.line, f"{action.name}: {problem}") for problem in problems)
     if findings:
         findings = sorted(set(findings))
         lines = [f"line {line}: {text}" for line, text in findings[:_MAX_FINDINGS]]
@@ -73,7 +74,7 @@ def review(outline: Outline, view: View, renderer: Renderer) -> None:
         raise ProgramFailed("preflight", message, findings[0][0])
 
 
-def _problems(site: CallSite, action: Action) -> Iterator[str]:
+def _problems(site: CallSite, action: Action, *, in_time: bool) -> Iterator[str]:
     if site.use == "unawaited":
         yield "missing `await` before the call."
     if site.use == "parsed" and not _may_be_text(action.returns or {}):
@@ -91,8 +92,10 @@ def _problems(site: CallSite, action: Action) -> Iterator[str]:
         return
     literals = {name: value for name, value in bound.items() if value is not _DYNAMIC}
     whole = site.complete and len(literals) == len(bound)
+    if site.handled or not in_time or not (literals or whole):
+        return
     validator = action.arguments.validator
-    if site.handled or not (literals or whole) or validator.is_valid(literals):
+    if validator.is_valid(literals):
         return
     for error in islice(validator.errors(literals), _MAX_FINDINGS):
         # With arguments unknown, only a parameter's own schema is sure to apply.
