@@ -79,8 +79,7 @@ class Contract:
 
     def load(self, value: Any) -> Any:
         """Check plain `value`, and return it as the contract's type."""
-        if not self.validator.is_valid(value):
-            self.validator.check(value)
+        self.validator.check(value)
         try:
             return self._convert(value) if self._convert else value
         except msgspec.ValidationError as error:

@@ -60,10 +60,10 @@ class Validator:
 
     def check(self, value: Any) -> None:
         """Raise InvalidValue, naming the path, unless plain `value` fits."""
-        _budget.spent = False
         if not self.is_valid(value):
-            problems = () if _budget.spent else map(self.explain, islice(self.errors(value), 3))
-            why = _TOO_COSTLY if _budget.spent else "it does not fit its schema"
+            spent = "pattern" in self._keywords and _budget.spent
+            problems = () if spent else map(self.explain, islice(self.errors(value), 3))
+            why = _TOO_COSTLY if spent else "it does not fit its schema"
             raise InvalidValue("; ".join(problems) or f"$: {why}")
 
     def errors(self, value: Any) -> Iterator[ValidationError]:
