@@ -10,7 +10,6 @@ from .errors import InvalidValue
 from .events import StepChanged
 from .jsonvalue import clip, decode, encode
 from .recording import Recorder
-from .references import condition_parts, holds, substitute
 from .results import Results
 from .session import Session
 from .state import RunState
@@ -37,7 +36,7 @@ class Graph:
         self._steps = turn.steps
         self._session = session
         self._recorder = recorder
-        self._results = Results(turn, session.buffer, session.host.limits)
+        self._results = Results(state, turn, session)
         self._calls = StepCalls(state, turn, session, lease, caller, recorder, self._set)
         self._task = state.task
         self._wake = asyncio.Event()
@@ -112,10 +111,8 @@ class Graph:
         if state.status != "waiting":
             return
         try:
-            if step.when is not None:
-                read = self._results.read
-                if not holds(substitute(condition_parts(step.when), lambda at, _: read(at))):
-                    return self._set(index, "skipped", "Its condition does not hold.")
+            if step.when is not None and not self._results.holds(step.when):
+                return self._set(index, "skipped", "Its condition does not hold.")
             if self._turn.as_plan:
                 arguments = self._results.fill(step.arguments)
             else:

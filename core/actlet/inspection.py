@@ -1,5 +1,6 @@
 """A run's first decision, held for the host to look at before it runs."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -26,12 +27,25 @@ class Plan:
         self._lease = lease
         self._finish = finish
         self._used = False
+        self._at_work = asyncio.Lock()  # two callers that stepped one run would each make its calls
 
     async def execute(self) -> Result:
         """Run this decision and no more. Raises StaleDecision if it may no longer run.
 
         If it waits for the host or a sub-goal, the error's kind is `paused`; `finish` goes on.
         """
+        async with self._at_work:
+            return await self._execute()
+
+    async def finish(self) -> Run:
+        """Run this decision unless it has run, then the remaining rounds without inspection."""
+        async with self._at_work:
+            self._check_held(False)
+            with suppress(StaleDecision):
+                await self._execute()
+            return await self._finish()
+
+    async def _execute(self) -> Result:
         self._check_held(self._used)
         self._used = True
         try:
@@ -47,14 +61,6 @@ class Plan:
         if turn.progress != "done":
             result = replace(result, error=Failure("paused", "Some steps have yet to end."))
         return result
-
-    async def finish(self) -> Run:
-        """Run this decision unless it has run, then the remaining rounds without inspection."""
-        self._check_held(False)
-        if not self._used:
-            with suppress(StaleDecision):
-                await self.execute()
-        return await self._finish()
 
     def _check_held(self, used: bool) -> None:
         if used or self._lease not in self._lease.catalog.leases:

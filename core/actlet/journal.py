@@ -41,12 +41,12 @@ class Journal(ABC):
     async def create(self, summary: RunSummary, parts: Changes, holder: str) -> str:
         """Add a run, held, and return its id; or the id of the owner's run with that request id.
 
-        Raise Overloaded if there is no room.
+        Raise Overloaded if there is no room, and RunConflict if that run was dropped for room.
         """
 
     @abstractmethod
-    async def claim(self, run_id: str, holder: str) -> bool:
-        """Hold a run, unless somebody else does."""
+    async def claim(self, run_id: str, owner: str | None, holder: str) -> bool:
+        """Hold one of `owner`'s runs, unless somebody else does."""
 
     @abstractmethod
     async def save(self, summary: RunSummary, parts: Changes, holder: str) -> None:

@@ -7,9 +7,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from .errors import JournalError, Overloaded
+from .errors import JournalError, Overloaded, RunConflict
 from .journal import Changes, Journal, JournalStatus, RunSummary
 from .limits import MIB
+from .parts import has_sent
+from .state import digest
+
+_MAX_SPENT = 100_000
 
 
 @dataclass(slots=True)
@@ -24,6 +28,7 @@ class MemoryJournal(Journal):
     """Past either bound it forgets the oldest runs, those with a `request_id` last.
 
     A paused or running run is never forgotten: if those alone fill it, it refuses new runs.
+    The id of a forgotten request that wrote is kept much longer, to refuse a repeat of it.
     `max_bytes` leaves out running runs, so that one large run cannot turn others away.
     """
 
@@ -34,11 +39,17 @@ class MemoryJournal(Journal):
         self._requests: dict[tuple[str | None, str], str] = {}
         self._anonymous: OrderedDict[str, None] = OrderedDict()
         self._named: OrderedDict[str, None] = OrderedDict()
+        self._spent: OrderedDict[str, float] = OrderedDict()
         self._size = 0
 
     async def create(self, summary: RunSummary, parts: Changes, holder: str) -> str:
         request = (summary.owner, summary.request_id)
         if request not in self._requests:
+            if self._spent and digest(*request) in self._spent:
+                raise RunConflict(
+                    f"The request {summary.request_id!r} has already run and written, but the "
+                    "journal has had to forget its result. It is not run again."
+                )
             if not self._make_room(1):
                 raise Overloaded(
                     "The journal is full of paused and running runs; resume or prune some, or "
@@ -49,9 +60,9 @@ class MemoryJournal(Journal):
             await self.save(summary, parts, holder)
         return self._requests[request]
 
-    async def claim(self, run_id: str, holder: str) -> bool:
+    async def claim(self, run_id: str, owner: str | None, holder: str) -> bool:
         entry = self._entries.get(run_id)
-        if entry is None or entry.holder:
+        if entry is None or entry.holder or entry.summary.owner != owner:
             return False
         entry.holder = holder
         self._size -= entry.size
@@ -78,7 +89,7 @@ class MemoryJournal(Journal):
             if entry.summary.status != "paused":
                 self._evictable(entry)[run_id] = None
                 if entry.size > self._max_bytes:  # it would push out every other, then itself
-                    self._forget(run_id)
+                    self._evict(run_id)
             self._make_room(0)
 
     async def load(self, run_id: str) -> Mapping[str, bytes]:
@@ -101,6 +112,7 @@ class MemoryJournal(Journal):
         ]
         for run_id in old:
             self._forget(run_id)
+        self._spent = OrderedDict((key, at) for key, at in self._spent.items() if at >= before)
         return len(old)
 
     def _evictable(self, entry: _Entry) -> OrderedDict[str, None]:
@@ -110,8 +122,17 @@ class MemoryJournal(Journal):
         while len(self._entries) + runs > self._max_runs or self._size > self._max_bytes:
             if not (oldest_first := self._anonymous or self._named):
                 return False
-            self._forget(next(iter(oldest_first)))
+            self._evict(next(iter(oldest_first)))
         return True
+
+    def _evict(self, run_id: str) -> None:
+        entry = self._entries[run_id]
+        summary = entry.summary
+        if summary.request_id != run_id and has_sent(entry.parts):
+            self._spent[digest(summary.owner, summary.request_id)] = summary.updated_at
+            if len(self._spent) > _MAX_SPENT:
+                self._spent.popitem(last=False)
+        self._forget(run_id)
 
     def _forget(self, run_id: str) -> None:
         entry = self._entries.pop(run_id)

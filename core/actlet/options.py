@@ -92,11 +92,6 @@ def encode_inputs(inputs: Mapping[str, Any], limits: Limits) -> bytes:
     return encoded
 
 
-def narrow(state: RunState, scope: ScopeArgument) -> None:
-    if (names := as_scope(scope)) is not None:
-        state.scope = names if state.scope is None else state.scope & names
-
-
 def check_rounds(max_rounds: object) -> int:
     if type(max_rounds) is not int or max_rounds < 1:
         raise ConfigurationError(f"max_rounds must be a positive integer, not {max_rounds!r}.")

@@ -25,6 +25,12 @@ def encode_part(value: object) -> bytes | None:
     return None if value is None else dump(value)
 
 
+def has_sent(parts: Mapping[str, bytes]) -> bool:
+    """Whether the run has made a call that must not be repeated."""
+    steps = (data for key, data in parts.items() if key.startswith("step/"))
+    return any(msgspec.json.decode(data, type=StepState).sent for data in steps)
+
+
 def assemble(parts: Mapping[str, bytes]) -> RunState:
     """Raises JournalError unless the parts make a whole run."""
     turn_of = msgspec.json.Decoder(tuple[int, int, Turn]).decode

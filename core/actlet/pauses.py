@@ -12,6 +12,7 @@ from .limits import MIB
 from .state import RunState
 from .steps import Pending, StepState
 
+DENIED = "The host denied the call."
 _MAX_REPLY_BYTES = MIB
 
 
@@ -77,7 +78,7 @@ def _apply(turn: Turn, step: StepState, pending: Pending, verb: str, value: msgs
         step.status, step.reason = "failed", "The host found that the call failed."
     else:
         assert step.call is not None
-        step.status, step.reason = "failed", "The host denied the call."
+        step.status, step.reason = "failed", DENIED
         record = turn.calls[step.call]
         record.status, record.error = "denied", step.reason
 

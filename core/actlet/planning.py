@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from .actions import Action
+from .calls import Refusal
 from .catalog import View
 from .decisions import Decision, Turn
 from .errors import ConfigurationError, ModelError
@@ -18,6 +20,7 @@ from .models import Message, Model, ModelReply, ModelRequest, Tool, Usage
 from .provider import SandboxReport
 from .records import Failure
 from .rendering import render_sdk
+from .resolution import resolve
 from .session import Session
 from .state import ModelRecord, RunState
 
@@ -64,6 +67,13 @@ class Round:
     def sdk(self) -> str:
         """The renderer's text for every Action that a program may call."""
         return render_sdk(self.catalog, self.renderer)
+
+    def find(self, name: str) -> Action | None:
+        """The Action that a model's call of `name` would reach, through aliases and in any case."""
+        try:
+            return resolve(self.catalog, self.renderer, name, "model")
+        except Refusal:
+            return None
 
     async def sandbox(self) -> SandboxReport:
         """Await this before asking for a program: it raises if none could be run."""

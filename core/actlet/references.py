@@ -1,10 +1,9 @@
-"""References from a step to earlier results, and conditions on them.
+"""References from a step to earlier results.
 
 `{"$from": "weather.days[0].high"}` stands for that part of the result of the step `weather`, as
 does `{"$from": ["weather", "days", 0, "high"]}`. `{"$literal": x}` stands for `x`, unread.
 """
 
-import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,8 +16,6 @@ Path = tuple[str | int, ...]
 _TEXT_PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?[0-9]{1,9}\])*")
 _PART = re.compile(r"([^.\[\]]+)|\[(-?[0-9]+)\]")
 _OPEN = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref"}
-_ORDERS = {"less_than": operator.lt, "greater_than": operator.gt}
-_TESTS = ("equals", "not_equals", "one_of", *_ORDERS)
 
 
 def substitute(value: Any, fill: Callable[[Path, Path], Any], at: Path = ()) -> Any:
@@ -69,37 +66,8 @@ def check_against(root: dict[str, Any] | None, source: Path) -> None:
             return
 
 
-def condition_parts(when: Mapping[str, Any]) -> dict[str, Any]:
-    """A condition's operands by name, for `substitute`. Its subject is under "value"."""
-    tests = {key: value for key, value in when.items() if key != "$from"}
-    if "$from" not in when or not tests.keys() <= set(_TESTS):
-        raise InvalidValue(f'"when" takes "$from" and any of: {", ".join(_TESTS)}.')
-    return {"value": {"$from": when["$from"]}, **tests}
-
-
-def holds(parts: Mapping[str, Any]) -> bool:
-    """Whether every test passes. With none, whether the value is neither false, 0 nor empty."""
-    value = parts["value"]
-    tests = [_test(name, value, other) for name, other in parts.items() if name != "value"]
-    return all(tests) if tests else bool(value)
-
-
 def _spelt(source: Path) -> str:
     return clip(f"{source[0]}{path_text(source[1:])[1:]}", 200)
-
-
-def _test(name: str, value: Any, other: Any) -> bool:
-    if name == "one_of":
-        if not isinstance(other, list):
-            raise InvalidValue('"one_of" takes an array.')
-        return any(_test("equals", value, item) for item in other)
-    kinds = {type(value), type(other)}
-    if name in _ORDERS:
-        if not (kinds <= {int, float} or kinds == {str}):
-            raise InvalidValue(f'"{name}" compares two numbers or two strings.')
-        return bool(_ORDERS[name](value, other))
-    same = value == other and (bool not in kinds or len(kinds) == 1)  # in Python, True == 1
-    return bool(same) == (name == "equals")
 
 
 def _as_index(part: str | int) -> str | int:

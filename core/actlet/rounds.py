@@ -78,7 +78,8 @@ class Rounds:
             raise
         except Exception as error:
             logger.exception("The planner %r failed.", state.protocol)
-            failure = Failure("planner", f"{type(error).__name__}: {error}")
+            # A model reads why a sub-goal failed, and the text may hold secrets.
+            failure = Failure("planner", type(error).__name__ + ("" if goal else f": {error}"))
         else:
             emit(PlanReady, round.number, decision)
             return decision
@@ -162,7 +163,7 @@ class Rounds:
     async def _run_steps(self, turn: Turn, lease: Lease) -> None:
         state, session, caller = self.state, self.session, self._caller(turn)
         if not turn.steps:
-            wiring = Wiring(turn, session, lease.view, caller, state.depth(turn.parent))
+            wiring = Wiring(state, turn, session, lease.view, caller)
             try:
                 turn.steps = await wiring.wire()
             except InvalidValue as error:

@@ -1,6 +1,7 @@
 """Hold a run in the journal for a stretch of work, and leave it in order however that ends."""
 
 import asyncio
+import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from .buffer import Buffer
+from .catalog import Scope
 from .contract import Contract
 from .endings import interrupt
 from .errors import ConfigurationError, JournalError, RunConflict
@@ -18,7 +20,7 @@ from .events import Emitter, Event, RoundFinished, RunFinished, RunStarted, logg
 from .journal import Journal, unknown_run
 from .models import Model
 from .observers import Observers
-from .options import narrow, new_id
+from .options import new_id
 from .parts import encode_part
 from .pauses import Replies, apply_replies
 from .planning import Planner
@@ -91,28 +93,26 @@ class Runs:
             found := await self._journal.create(summarise(new), parts, stretch.holder)
         ) != new.id:
             stretch.run_id = found
-            if await self._journal.claim(found, stretch.holder):
+            if await self._journal.claim(found, new.owner, stretch.holder):
                 state = await self._journal.read(found)
                 if state.fingerprint != new.fingerprint:
                     raise RunConflict(
                         f"The request id {new.request_id!r} was used for a different request."
                     )
-                narrow(state, new.scope)
-                recover(state)
-                apply_replies(state)
-                return state
+                return await self._reopen(stretch, state, new.scope, {})
             if monotonic() > deadline:
                 raise RunConflict(f"This request is still being worked on, as the run {found}.")
             stretch.run_id = new.id
-            await asyncio.sleep(_POLL_SECONDS)
+            # In step, waiting repeats would let only one of them through at each poll.
+            await asyncio.sleep(random.uniform(0, 2 * _POLL_SECONDS))
         return new
 
     async def take_up(
-        self, stretch: Stretch, run_id: str, owner: str | None, replies: Replies
+        self, stretch: Stretch, run_id: str, owner: str | None, scope: Scope, replies: Replies
     ) -> RunState:
         """Hold a run again, and apply `replies` to it."""
         stretch.run_id = run_id
-        claimed = await self._journal.claim(run_id, stretch.holder)
+        claimed = await self._journal.claim(run_id, owner, stretch.holder)
         state = await self._journal.read(run_id)
         if state.owner != owner:
             raise unknown_run(run_id)
@@ -121,12 +121,25 @@ class Runs:
         if stretch.output and stretch.output.schema != state.output_schema:
             raise ConfigurationError("output_type is not the one that this run was started with.")
         stretch.output = stretch.output or self._types.get(run_id)
+        return await self._reopen(stretch, state, scope, replies)
+
+    async def _reopen(
+        self, stretch: Stretch, state: RunState, scope: Scope, replies: Replies
+    ) -> RunState:
         recover(state)
         apply_replies(state, **replies)
+        if scope is not None and not (state.scope is not None and state.scope <= scope):
+            state.scope = scope if state.scope is None else state.scope & scope
+            if state.status == "paused":  # it takes no step, so nothing else will record this
+                parts = {"state": encode_part(state)}
+                await self._journal.save(summarise(state), parts, stretch.holder)
         return state
 
     def begin(self, stretch: Stretch, state: RunState, *, resumed: bool) -> Rounds:
         """Announce a run, and get it ready to step. It is journalled if `stretch` holds it."""
+        if state.has_policy and self._host.policy is None:
+            raise ConfigurationError("The run is under a policy, and this runtime has none.")
+        state.has_policy = self._host.policy is not None
         emit = Emitter(state.id, state.request_id, self._observers)
         if stretch.listener:
             emit.stream_to(stretch.listener)

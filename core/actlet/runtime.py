@@ -14,7 +14,7 @@ import anyio
 from .actions import Action
 from .buffer import Buffer
 from .capacity import Capacity, Load
-from .catalog import Catalog, Scope, as_scope
+from .catalog import Catalog, as_scope
 from .errors import ActletError, ConfigurationError, RunConflict
 from .events import Emitter, Event, LateObserver, Observer
 from .feedback import program_feedback
@@ -31,7 +31,6 @@ from .options import (
     check_rounds,
     encode_inputs,
     first_state,
-    narrow,
     new_id,
     output_contract,
 )
@@ -205,8 +204,7 @@ class Runtime:
         self._check_open()
         stretch = Stretch(context, output_contract(output_type))
         async with self._runs.holding(stretch):
-            state = await self._runs.take_up(stretch, run_id, owner, replies)
-            narrow(state, scope)
+            state = await self._runs.take_up(stretch, run_id, owner, as_scope(scope), replies)
             return await self._runs.finish(stretch, state, resumed=True)
 
     def new_state(
@@ -232,8 +230,6 @@ class Runtime:
         `may_write` is awaited just before each write; if false, that write waits for a later step.
         """
         self._check_open()
-        if state.has_policy and self._host.policy is None:
-            raise ConfigurationError("The run was started under a policy; this runtime has none.")
         state = RunState.from_json(state.to_json())
         if interrupted:
             recover(state)
@@ -262,14 +258,12 @@ class Runtime:
         if not isinstance(program, str):
             raise ConfigurationError(f"A program is a str, not {type(program).__name__}.")
         encoded = b"{}" if inputs is None else encode_inputs(inputs, self.limits)
-        run_id = new_id()
-        session = self._session(
-            run_id,
-            request_id or run_id,
-            owner,
-            context,
-            as_scope(scope),
-            buffer or Buffer(self.limits),
+        self._check_open()
+        run_id, buffer = new_id(), buffer or Buffer(self.limits)
+        request_id = request_id or run_id
+        emit = Emitter(run_id, request_id, self._observers)
+        session = Session(
+            self._host, run_id, request_id, owner, context, as_scope(scope), buffer, emit
         )
         async with self._host.capacity.admit(run=False):
             if not self._host.sandbox.provider:
@@ -306,19 +300,6 @@ class Runtime:
             self._loop = loop
         elif self._loop is not loop:
             raise ActletError("A runtime belongs to one event loop; make another for this one.")
-
-    def _session(
-        self,
-        run_id: str,
-        request_id: str,
-        owner: str | None,
-        context: Any,
-        scope: Scope,
-        buffer: Buffer,
-    ) -> Session:
-        self._check_open()
-        emit = Emitter(run_id, request_id, self._observers)
-        return Session(self._host, run_id, request_id, owner, context, scope, buffer, emit)
 
     def _new(
         self, task: str, steps: list[Step] | None, options: RunOptions

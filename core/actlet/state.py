@@ -52,7 +52,7 @@ class RunState(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The conversation before the task."""
     scope: frozenset[str] | None = None
     has_policy: bool = False
-    """It was started under a policy, which a tool that resumes it should insist on."""
+    """It has run under a policy, so a runtime with none cannot go on with it."""
     output_schema: dict[str, Any] | None = None
     status: RunStatus = "running"
     history: list[Turn] = []

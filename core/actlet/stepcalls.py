@@ -6,16 +6,17 @@ that was kept in between names every write that may have happened.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from .actions import Action
 from .calls import Caller, Refusal
-from .catalog import Lease
+from .catalog import Lease, View
 from .decisions import Turn
 from .dispatcher import Dispatcher
 from .errors import InvalidValue, JournalError
 from .jsonvalue import canonical, check_size, decode
+from .pauses import DENIED
 from .recording import Recorder
 from .records import CallRecord
 from .resolution import resolve
@@ -25,6 +26,7 @@ from .steps import Pending, Step, StepState, StepStatus
 from .writes import ask_outcome, identity, is_journalled, is_unknown, pending_id
 
 _REPEATED = "An identical call has already been made in this run."
+_REFUSED = "An identical call has already been denied in this run."
 
 
 class StepCalls:
@@ -57,9 +59,8 @@ class StepCalls:
             if step.status == "running" and step.sent is not None:
                 step.status, step.sent = "waiting", None
                 self._announced.add(index)
-        known = lease.view.actions
-        earlier = (s for t in state.history for s in t.steps if s.action in known)
-        self._sent = {identity(known[s.action], s.sent) for s in earlier if s.sent}
+        self._must_ask = dict(_earlier_calls(state, lease.view))
+        self._kept = turn.result_bytes
         self._room = self._host.limits.max_parallel_subcalls
         self.deferred = False
         """Some write is left for the next step of the run."""
@@ -73,6 +74,8 @@ class StepCalls:
         """Raises InvalidValue if the call cannot even be offered to the dispatcher."""
         state = self._turn.steps[index]
         check_size(arguments, "Its arguments' JSON", "max_argument_bytes", self._host.limits)
+        if not arguments.startswith(b"{"):
+            raise InvalidValue("Its params must be an object.")
         action = self._action(state, step)
         journalled = action is not None and is_journalled(action)
         exact = canonical(decode(arguments)).decode() if journalled or state.approved else ""
@@ -83,6 +86,7 @@ class StepCalls:
             state.action or step.action, arguments, partial(self._settled, index)
         )
         call.approved, call.record.staged = approved, step.staged
+        call.before_start = self._check_room
         if action and journalled:
             call.idempotency_key = self._state.idempotency_key(self._turn, index, exact)
             call.before_start = partial(self._before_start, index, action, exact)
@@ -124,18 +128,29 @@ class StepCalls:
             self._turn.steps[index].sent = exact
             self._report(index, "running", "")
 
-    async def _before_start(self, index: int, action: Action, exact: str, _: CallRecord) -> None:
+    async def _check_room(self, _: CallRecord) -> None:
+        """Results stay in memory as evidence, so a plan has the same bound as a program."""
+        if self._kept > (limit := self._host.limits.max_transfer_bytes):
+            raise Refusal(
+                "blocked", f"Earlier steps returned more than max_transfer_bytes ({limit:,})."
+            )
+
+    async def _before_start(
+        self, index: int, action: Action, exact: str, record: CallRecord
+    ) -> None:
         step = self._turn.steps[index]
+        await self._check_room(record)
         if self._may_write and not await self._may_write():
             self._held_back.add(index)
             self.deferred = True
             raise Refusal("cancelled", "The host held the call back.")
-        if not action.replay_safe:
+        if action.side_effect_level != "read" and self._caller != "host":
             same = identity(action, exact)
-            repeated = same in self._sent and action.side_effect_level != "read"
-            if repeated and self._caller != "host" and step.approved != exact:
-                raise Refusal("needs_approval", _REPEATED)
-            self._sent.add(same)
+            if same in self._must_ask and step.approved != exact:
+                raise Refusal("needs_approval", self._must_ask[same])
+            if not action.replay_safe:
+                self._must_ask[same] = _REPEATED
+        if not action.replay_safe:
             step.sent = exact
         step.approved = None
         if self._recorder:
@@ -156,6 +171,7 @@ class StepCalls:
         elif step.sent or record.side_effect_level != "read":
             self.unsaved = True
         if record.ok:
+            self._kept += len(record.result_json)
             step.approved = None
             self._report(index, "ok", "")
         elif record.status == "needs_approval":
@@ -170,3 +186,14 @@ class StepCalls:
             self._report(index, "waiting", "")
         else:
             self._report(index, "failed", error)
+
+
+def _earlier_calls(state: RunState, view: View) -> Iterator[tuple[tuple[str, bytes], str]]:
+    """The calls that a model may not make again unasked, each with the reason."""
+    for turn in state.history:
+        for step in turn.steps:
+            action = view.actions.get(step.action)
+            if action and step.sent:
+                yield identity(action, step.sent), _REPEATED
+            elif action and step.reason == DENIED and step.call is not None:
+                yield identity(action, turn.calls[step.call].arguments_json), _REFUSED

@@ -9,13 +9,15 @@ from typing import Any
 from .actions import Action
 from .calls import Caller, Refusal
 from .catalog import View
+from .conditions import condition_parts
 from .decisions import Turn
 from .errors import InvalidValue
 from .jsonvalue import check_size, clip, decode, encode
-from .references import Path, check_against, condition_parts, substitute
+from .references import Path, check_against, substitute
 from .resolution import resolve
 from .results import Results
 from .session import Session
+from .state import RunState
 from .steps import Step, StepState
 
 STEPS_PER_SLICE = 128
@@ -29,7 +31,7 @@ _CONDITIONAL = {"then", "else", "dependentSchemas", "dependencies"}
 
 class Wiring:
     def __init__(
-        self, turn: Turn, session: Session, view: View, caller: Caller, depth: int
+        self, state: RunState, turn: Turn, session: Session, view: View, caller: Caller
     ) -> None:
         self._turn = turn
         self._plan = turn.plan
@@ -37,8 +39,8 @@ class Wiring:
         self._limits = session.host.limits
         self._view = view
         self._caller: Caller = caller
-        self._depth = depth
-        self._earlier = Results(turn, session.buffer, self._limits)
+        self._depth = state.depth(turn.parent)
+        self._earlier = Results(state, turn, session)
         self._states: list[StepState] = []
         self._actions: dict[int, Action] = {}
         self._callers: dict[str, list[int]] = defaultdict(list)
@@ -106,6 +108,10 @@ class Wiring:
             if (found := link(source)) is not None:
                 self._states[found].used = True
 
+        stem = state.label.replace("[", ".").partition(".")[0]
+        if self._turn.as_plan and stem != state.label:
+            if stem in self._labels or self._earlier.key(stem):
+                raise InvalidValue(f"Its id reads as a part of {stem!r}; choose another.")
         encoded = encode([step.arguments, step.when, step.text])[0]
         check_size(encoded, "Its JSON", "max_argument_bytes", self._limits)
         arguments, when, _ = decode(encoded)

@@ -5,14 +5,17 @@ import re
 
 from .actions import Action
 from .decisions import Turn
-from .jsonvalue import canonical, decode, decode_whole
+from .jsonvalue import Json, canonical, decode, decode_whole
 from .records import CallRecord
 from .state import RunState
 from .steps import Pending
 
-# Client libraries share no base class for these, but they do share the words.
+# Client libraries share no base class for these, but they do share the words. In a traceback, the
+# name of each cause and of each member of a group starts a line.
 _CUT_OFF = re.compile(
-    "Timeout|Connection|Disconnect|BrokenPipe|ReadError|RemoteProtocol|Cancelled|KeyboardInterrupt"
+    r"^(?: +\| )?[\w.<>]*(?:Timeout|Connection|Disconnect|BrokenPipe|ReadError|WriteError"
+    r"|IncompleteRead|RemoteProtocol|Cancelled|KeyboardInterrupt)",
+    re.MULTILINE,
 )
 
 
@@ -20,7 +23,7 @@ def is_journalled(action: Action) -> bool:
     return action.side_effect_level != "read" or not action.replay_safe
 
 
-def identity(action: Action, arguments: str) -> tuple[str, bytes]:
+def identity(action: Action, arguments: str | Json) -> tuple[str, bytes]:
     """Equal for calls that differ only in writing 5 as 5.0, or in spelling out a default."""
     declared = action.parameters.get("properties", {}).items()
     defaults = {k: v["default"] for k, v in declared if isinstance(v, dict) and "default" in v}
@@ -30,7 +33,7 @@ def identity(action: Action, arguments: str) -> tuple[str, bytes]:
 def is_unknown(record: CallRecord) -> bool:
     """Whether a call that was entered ended with no word on whether it took effect."""
     if record.status == "failed":
-        return record.detail is not None and bool(_CUT_OFF.search(record.error or ""))
+        return bool(record.detail and _CUT_OFF.search(f"{record.error}\n{record.detail}"))
     return record.status in ("timeout", "cancelled")
 
 

@@ -13,6 +13,7 @@ from actlet import (
     MemoryJournal,
     ModelError,
     Overloaded,
+    RunConflict,
     Runtime,
     UnknownRun,
     action,
@@ -87,6 +88,16 @@ async def test_the_files_are_private_and_hold_no_context(tmp_path):
         assert [file for file in files if file.stat().st_mode & 0o077] == []
     stored = b"".join(file.read_bytes() for file in files if file.is_file())
     assert (b"Well?" in stored, b"the-credential" in stored) == (True, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such permissions")
+async def test_an_empty_file_is_made_private_before_it_becomes_a_journal(tmp_path):
+    path = tmp_path / "journal.db"
+    path.touch()
+    path.chmod(0o644)
+    async with Runtime(journal=path) as runtime:
+        await runtime.execute_intents(ASK)
+        assert [file for file in tmp_path.rglob("*") if file.stat().st_mode & 0o077] == []
 
 
 async def test_a_locked_journal_does_not_hold_the_event_loop(tmp_path):
@@ -244,3 +255,23 @@ async def test_a_plugin_can_offer_a_journal():
         await runtime.execute_intents(ASK)
         with pytest.raises(Overloaded):
             await runtime.execute_intents(ASK)
+
+
+@pytest.mark.parametrize("bound", [{"max_runs": 2}, {"max_bytes": 100}])
+async def test_a_request_that_wrote_is_not_run_again_once_memory_has_forgotten_it(bound):
+    made = []
+
+    async def post() -> None:
+        made.append(1)
+
+    write, read = [tool("a", "post")], [tool("a", "echo", value="x")]
+    async with Runtime([post, echo], journal=MemoryJournal(**bound)) as runtime:
+        await runtime.execute_intents(write, owner="ada", request_id="write")
+        for n in (0, 1, 2, 3, 0):
+            assert (await runtime.execute_intents(read, request_id=str(n))).status == "completed"
+        with pytest.raises(RunConflict, match="already"):
+            await runtime.execute_intents(write, owner="ada", request_id="write")
+        assert made == [1]
+        await runtime.journal.prune(float("inf"))
+        await runtime.execute_intents(write, owner="ada", request_id="write")
+    assert made == [1, 1]

@@ -89,6 +89,7 @@ async def test_data_that_looks_like_a_reference_stays_data():
         ([tool("x", "echo", value=ref("ok"), count="3")], "$.count"),
         ([tool("x", "echo", value=ref("ok"), colour="red")], "unknown parameter 'colour'"),
         ([tool("ok", "echo")], "Two steps"),
+        ([tool("ok.total", "echo")], "part of 'ok'"),
         ([human("x", " ")], "empty"),
         ([tool(f"x{i}", "echo") for i in range(1000)], "max_subcalls"),
     ],
@@ -330,3 +331,45 @@ async def test_cancelling_any_graph_at_any_moment_leaves_nothing_running(graph, 
             assert state.status in ("completed", "failed")
             assert all(call.status != "pending" for call in state.calls)
         assert len(world.started) == started
+
+
+@pytest.mark.parametrize(
+    ("value", "test", "status"),
+    [
+        ("9.50", {"greater_than": "100"}, "skipped"),  # how a Decimal arrives
+        ("-1E+3", {"less_than": "-5"}, "ok"),
+        ("1e99999999999999999999", {"less_than": "2"}, "ok"),
+        ("2030-01-01T10:00:00+02:00", {"less_than": "2030-01-01T09:00:00Z"}, "ok"),
+        ("2030-01-01T10:00:00Z", {"greater_than": "2030-01-01"}, "ok"),
+        ("NaN", {"less_than": "5"}, "skipped"),
+        ({"flags": [True]}, {"equals": {"flags": [1]}}, "skipped"),
+        ({"a": 1, "b": [2.0]}, {"equals": {"b": [2], "a": 1}}, "ok"),
+    ],
+)
+async def test_conditions_compare_what_values_mean(value, test, status):
+    run = await execute([tool("a", "echo", value=value), tool("x", "echo", when=ref("a") | test)])
+    assert statuses(run)["x"] == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "test", "status"),
+    [
+        ("no", {}, "failed"),
+        ("no", {"equals": "yes"}, "skipped"),
+        ("", {}, "skipped"),
+        (True, {}, "ok"),
+    ],
+)
+async def test_an_answer_in_words_is_not_taken_for_yes(answer, test, status):
+    async with Runtime([echo]) as runtime:
+        run = await runtime.execute_intents(
+            [human("sure", "Go ahead?"), tool("x", "echo", when=ref("sure") | test)]
+        )
+        run = await runtime.resume(run.id, answer=answer)
+    assert statuses(run)["x"] == status
+
+
+async def test_a_plan_keeps_no_more_results_than_a_program_may():
+    steps = [tool(f"s{n}", "echo", value="x" * 400) for n in range(50)]
+    run = await execute(steps, limits=Limits(max_transfer_bytes=1000, max_parallel_subcalls=1))
+    assert (len(run.output), "max_transfer_bytes" in reasons(run)["s3"]) == (3, True)

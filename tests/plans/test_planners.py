@@ -237,3 +237,43 @@ async def test_a_rule_without_arguments_leaves_the_model_no_other_action():
     run, requests = await run_with(script, request="Pad it.", **RULES)
     assert [c.action for c in run.calls] == ["text", "echo"]
     assert ["echo" in r.messages[0].content for r in requests] == [False, False, True, True]
+
+
+async def test_a_pinned_action_can_be_named_in_any_case():
+    run, _ = await run_with([plan(tool("a", "TEXT", size=2)), "Done."], request="Pad.", **RULES)
+    assert [c.result for c in run.calls] == ["zz"]
+
+
+def test_keywords_match_however_an_accent_is_encoded():
+    assert Rule("caf\u00e9", "echo").matches("Un CAFE\u0301?")
+    assert not Rule("cafe", "echo").matches("Un cafe\u0301?")
+
+
+async def test_a_step_that_failed_does_not_stand_for_an_older_result_of_its_id():
+    run, _ = await run_with(
+        [
+            plan(tool("a", "echo", value="old")),
+            plan(tool("b", "echo", value="big"), tool("a", "text", size=ref("b"))),
+            plan(tool("c", "echo", value=ref("a"))),
+            "Done.",
+        ]
+    )
+    assert (run.history[2].calls, "no result" in run.history[2].feedback) == ([], True)
+
+
+async def test_the_text_of_an_exception_in_a_sub_goal_stays_from_the_model():
+    run, requests = await run_with([plan(task("t", "Think.")), KeyError("sk-secret"), "Done."])
+    assert "sk-secret" not in str(requests[-1])
+    assert ("KeyError" in reasons(run)["t"], run.output) == (True, "Done.")
+
+
+async def test_an_argument_that_the_model_cannot_supply_is_asked_of_the_user():
+    lacking = plan(tool("a", "TEXT"), tool("b", "echo", value=1))
+    model = ScriptedModel([lacking, lacking, "Done."])
+    async with Runtime([echo, text], model=model) as runtime:
+        run = await runtime.run("Go.")
+        [question] = run.pending
+        assert (question.kind, "size" in question.message) == ("question", True)
+        assert "missing argument" in model.requests[1].messages[-1].content
+        run = await runtime.resume(run.id, answer=3)
+    assert ([c.result for c in run.calls], run.output) == ([1, "zzz"], "Done.")

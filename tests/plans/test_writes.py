@@ -51,6 +51,11 @@ async def echo(value: object) -> object:
 PAY_THEN_ECHO = [tool("p", "pay", cents=5), tool("e", "echo", value=ref("p"))]
 
 
+def caused(error, by):
+    error.__cause__ = by
+    return error
+
+
 async def hang():
     await asyncio.Event().wait()
 
@@ -168,6 +173,9 @@ async def test_a_write_that_times_out_waits_for_its_outcome(journal, outcome, pa
         (ConnectionResetError(), "paused"),
         (ActionError("Timeout: nothing was charged.", transient=True), "failed"),
         (KeyError("x"), "failed"),
+        (KeyError("Timeout"), "failed"),
+        (ExceptionGroup("in a task group", [TimeoutError()]), "paused"),
+        (caused(OSError(), by=TimeoutError()), "paused"),
     ],
 )
 async def test_a_write_that_raises_is_never_retried(error, status):
@@ -411,3 +419,74 @@ async def test_what_execute_staged_can_be_submitted_and_still_needs_approval():
         assert bank.paid == []
         await runtime.resume(run.id, approve=ids(run))
     assert bank.paid == [3]
+
+
+async def test_a_call_that_the_host_denied_needs_approval_by_any_route():
+    bank = Bank(stageable=True)
+    again = calls(call("pay", cents=3), call("pay", cents=4))
+    model = ScriptedModel([program("stage.pay(cents=3)"), again])
+    async with Runtime([bank.action], model=model, planning_protocol="programmatic") as runtime:
+        run = await runtime.run("Refund it.")
+        run = await runtime.resume(run.id, deny=ids(run))
+    assert (bank.paid, [item.arguments for item in run.pending]) == ([4], [{"cents": 3}])
+
+
+async def test_a_run_under_a_policy_is_not_taken_up_without_one(tmp_path):
+    async def policy(call, context):
+        return "deny"
+
+    bank, path = Bank(), tmp_path / "journal.db"
+    intents = [human("q", "Sure?"), tool("p", "pay", ["q"], cents=5)]
+    async with (
+        Runtime([bank.action], journal=path, policy=policy) as strict,
+        Runtime([bank.action], journal=path) as lax,
+    ):
+        run = await strict.execute_intents(intents)
+        with pytest.raises(ConfigurationError, match="policy"):
+            await lax.resume(run.id, answer="yes")
+        assert (await strict.resume(run.id, answer="yes")).calls[0].status == "denied"
+
+        with pytest.raises(ConfigurationError, match="needs a model"):
+            await strict.run("Pay.", request_id="r")
+        with pytest.raises(ConfigurationError, match="policy"):
+            await lax.run("Pay.", request_id="r")
+    assert bank.paid == []
+
+
+async def test_a_scope_stays_narrow_even_if_the_run_does_not_move(journal):
+    bank = Bank(approval_required=True)
+    async with Runtime([bank.action, echo], journal=journal) as runtime:
+        run = await runtime.execute_intents(PAY_THEN_ECHO)
+        await runtime.resume(run.id, scope=["echo"])
+        run = await runtime.resume(run.id, approve=ids(run))
+    assert (run.status, bank.paid) == ("failed", [])
+
+
+async def test_another_owner_cannot_get_in_the_way_of_a_resume(journal):
+    async with Runtime(journal=journal) as runtime:
+        run = await runtime.execute_intents([human("q", "Well?")], owner="ada")
+        other, own = await asyncio.gather(
+            runtime.resume(run.id, owner="eve"),
+            runtime.resume(run.id, owner="ada", answer="Fine."),
+            return_exceptions=True,
+        )
+    assert (type(other), own.output) == (UnknownRun, {"q": "Fine."})
+
+
+async def test_many_repeats_of_a_request_all_get_its_run():
+    bank = Bank()
+    async with Runtime([bank.action, echo], limits=Limits(program_timeout=10)) as runtime:
+        runs = await asyncio.gather(
+            *(runtime.execute_intents(PAY_THEN_ECHO, request_id="r") for _ in range(500))
+        )
+    assert (len({run.id for run in runs}), bank.paid) == (1, [5])
+
+
+async def test_finishing_an_inspected_plan_twice_at_once_writes_once():
+    bank = Bank(lambda: asyncio.sleep(0.05, 5))
+    model = ScriptedModel([call("pay", cents=5), "Done."])
+    async with Runtime([bank.action], model=model) as runtime, runtime.plan("Pay.") as held:
+        first = asyncio.create_task(held.finish())
+        await eventually(lambda: bank.paid)
+        runs = [await held.finish(), await first]
+    assert (bank.paid, [run.output for run in runs]) == ([5], ["Done."] * 2)

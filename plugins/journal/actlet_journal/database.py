@@ -2,9 +2,10 @@
 
 import os
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from actlet import JournalError
@@ -42,7 +43,10 @@ def create_private(path: Path) -> None:
     try:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     except FileExistsError:
-        pass
+        found = path.stat()
+        if stat.S_ISREG(found.st_mode) and not found.st_size:  # as `touch` or a mount leaves it
+            with suppress(PermissionError):  # then it is another user's, who chose to share it
+                path.chmod(0o600)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -52,6 +56,7 @@ def connect(path: Path) -> sqlite3.Connection:
         with transaction(db, "DEFERRED"):
             new = _is_new(db, path)
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
         db.execute("PRAGMA foreign_keys = ON")
         db.execute("PRAGMA secure_delete = FAST")
         if new:

@@ -49,10 +49,11 @@ class SqliteJournal(Journal):
 
         return await self._do(create)
 
-    async def claim(self, run_id: str, holder: str) -> bool:
+    async def claim(self, run_id: str, owner: str | None, holder: str) -> bool:
         def claim(db: sqlite3.Connection) -> bool:
             with transaction(db):
-                row = db.execute("SELECT holder FROM runs WHERE id = ?", [run_id]).fetchone()
+                query = "SELECT holder FROM runs WHERE id = ? AND owner IS ?"
+                row = db.execute(query, [run_id, owner]).fetchone()
                 if row is None or self._presence.is_live(row[0]):
                     return False
                 mark = self._presence.enter(holder)

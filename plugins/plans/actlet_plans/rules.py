@@ -1,6 +1,7 @@
 """Keyword rules: pin a request to an Action before the model is asked."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -37,7 +38,7 @@ class Rule:
         self._pattern = re.compile("|".join(map(_whole_word, words)))
 
     def matches(self, task: str) -> bool:
-        return bool(self._pattern.search(task.casefold()))
+        return bool(self._pattern.search(_fold(task)))
 
 
 class KeywordRules:
@@ -60,10 +61,10 @@ class KeywordRules:
             return await round.delegate(self._then)
         if rule.arguments is not None and not round.history:
             return Calls([Step(rule.action, dict(rule.arguments))])
-        round.catalog = pinned = view.memo(("pinned", rule.action), lambda: _pin(view, rule.action))
+        round.catalog = view.memo(("pinned", rule.action), lambda: _pin(view, rule.action))
         decision = await round.delegate(self._then)
         for step in decision.steps if isinstance(decision, Calls) else ():
-            if step.kind != "human" and step.action not in pinned.actions:
+            if step.kind != "human" and not round.find(step.action):
                 raise InvalidReply(
                     f"Nothing was run: call {rule.action!r} first.", decision.message
                 )
@@ -79,8 +80,12 @@ def _pin(view: View, name: str) -> View:
     return View({found: view.actions[found] for found in names})
 
 
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text.casefold())
+
+
 def _whole_word(keyword: str) -> str:
-    words = keyword.casefold().split()
+    words = _fold(keyword).split()
     start = f"(?<!{_LETTER})" if re.match(_LETTER, words[0]) else ""
     end = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
     return start + r"\s+".join(map(re.escape, words)) + end

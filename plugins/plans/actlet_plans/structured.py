@@ -19,6 +19,7 @@ from actlet import (
 )
 from actlet_prompting import Offer, messages, read_calls, text_offer
 
+from .missing import ask_for_missing
 from .prompt import PLAN_TOOL, instructions
 
 MAX_INVALID_REPLIES = 3
@@ -58,7 +59,8 @@ def _decide(round: Round, offer: Offer, reply: ModelReply) -> Decision:
         return Answer(message.content, message=message)
     if plans[0].keys() != {"intents"} or not plans[0]["intents"]:
         raise InvalidValue(f'{PLAN_TOOL.name} takes only {{"intents": [...]}}, with at least one.')
-    return Calls(read_intents(plans[0]["intents"]), as_plan=True, message=message)
+    steps = ask_for_missing(round, read_intents(plans[0]["intents"]))
+    return Calls(steps, as_plan=True, message=message)
 
 
 def _written_out(text: str) -> list[dict[str, Any]]:
