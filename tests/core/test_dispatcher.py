@@ -393,3 +393,18 @@ async def test_cancelling_at_any_turn_of_the_loop_leaves_nothing_behind(native):
             if finished:
                 break
     assert turns > 5
+
+
+async def test_closing_the_runtime_cancels_a_running_program():
+    started = asyncio.Event()
+
+    @action(**READ)
+    async def wait() -> None:
+        started.set()
+        await asyncio.Event().wait()
+
+    async with Runtime([wait]) as runtime:
+        running = asyncio.create_task(runtime.execute("return await actions.wait()"))
+        await started.wait()
+    result = await running
+    assert (result.error.kind, result.calls[0].status) == ("cancelled", "cancelled")

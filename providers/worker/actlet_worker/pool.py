@@ -99,6 +99,8 @@ class WorkerPool(ABC):
             exchange.start()
             return await exchange.outcome
         except WorkerLost:
+            if self._limits is None:
+                raise ProgramFailed("cancelled", "The runtime was closed.") from None
             message = _explain(await channel.exit_code())
             raise (ProgramFailed if exchange.started else _NeverStarted)("crash", message) from None
         finally:
