@@ -9,7 +9,7 @@ import threading
 import psutil
 import pytest
 
-from actlet import ActletError, Limits, Runtime, action
+from actlet import ActletError, Limits, Overloaded, Runtime, action
 from support import READ, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="local needs Linux")
@@ -95,7 +95,8 @@ async def test_closing_ends_running_programs_and_leaves_nothing():
         processes = [server, *server.children()]
         running = [asyncio.create_task(runtime.execute("while True: pass")) for _ in range(2)]
         await asyncio.sleep(0.1)
-    assert not any(result.ok for result in await asyncio.gather(*running))
+    stopped, queued = await asyncio.gather(*running, return_exceptions=True)
+    assert (stopped.error.kind, type(queued)) == ("cancelled", Overloaded)
     assert not any(process.is_running() for process in processes)
     assert psutil.Process().num_fds() <= descriptors
     with pytest.raises(ActletError, match="closed"):
