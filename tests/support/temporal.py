@@ -75,5 +75,5 @@ async def stored(handle):
 
 async def replay(handle):
     """Raises if the workflow's code does not lead to its history again."""
-    replayer = Replayer(workflows=WORKFLOWS, plugins=[ActletPlugin()])
+    replayer = Replayer(workflows=WORKFLOWS, plugins=[ActletPlugin()], build_id="test")
     await replayer.replay_workflow(await handle.fetch_history())

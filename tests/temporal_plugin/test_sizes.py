@@ -102,6 +102,18 @@ async def test_the_buffer_crosses_steps_and_evidence_does_not(client):
     assert b"x" * 100 not in await stored(task.workflow)
 
 
+async def test_records_of_reads_alone_fail_nothing(client):
+    source = "return len([await actions.text(size=1) for _ in range(500)])"
+    model = ScriptedModel([program(source), "Done."])
+    async with serving(client, [text], model=model, planning_protocol="programmatic") as site:
+        run = await site.run("Go.", max_payload_bytes=65_536)
+        alone = await execute(site, source, max_payload_bytes=65_536)
+    assert run.status == "completed"
+    for result in (run.history[0].result, alone):
+        assert (result.value, len(result.calls)) == (500, 1)
+        assert result.programmatic_observation["calls"] == 500
+
+
 async def test_a_state_that_cannot_fit_fails_the_run_and_keeps_its_writes(client):
     made = []
     async with serving(client, [poster(made, 3 * MIB)]) as site:

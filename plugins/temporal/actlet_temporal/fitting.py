@@ -26,6 +26,9 @@ def fit_result(result: Result, settings: Settings) -> bytes:
         _omit(_values([*result.calls, *_own_record(result)]), 0)
         data = msgspec.json.encode(result)
     if len(data) > settings.max_payload_bytes:
+        _keep_examples(result)
+        data = msgspec.json.encode(result)
+    if len(data) > settings.max_payload_bytes:
         failure = Failure("limit", too_large("The program's result", len(data), settings))
         data = msgspec.json.encode(Result(error=failure))  # a program only reads
     return data
@@ -42,6 +45,11 @@ def fit_state(state: RunState, settings: Settings) -> bytes:
     _thin_nested([turn.result for turn in history if turn.result], settings)
     if len(data := state.to_json()) > room:
         _thin_finished(state)
+        data = state.to_json()
+    if len(data) > room:
+        for turn in history:
+            if turn.result and not turn.steps:  # steps refer to calls by position
+                _keep_examples(turn.result)
         data = state.to_json()
     if len(data) > room:
         failure = Failure("limit", too_large("The run's state", len(data), settings))
@@ -77,6 +85,11 @@ def _thin_finished(state: RunState) -> None:
     _omit(slots, _EVIDENCE_BYTES // 4)
     if state.status in ("completed", "failed"):
         state.buffer = {}
+
+
+def _keep_examples(result: Result) -> None:
+    """One of a program's calls for each Action and status, which is all that `depends_on` needs."""
+    result.calls = [*{(call.action, call.status): call for call in result.calls}.values()]
 
 
 def _only_writes(state: RunState, room: int) -> RunState:
