@@ -22,13 +22,24 @@ def outside_data():
     return folder
 
 
+def provided(variable, command):
+    """What a script has set up, which .ci/run always does."""
+    if not os.environ.get(variable):
+        reason = f"{variable} is not set: export {variable}=$({command})"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return os.environ[variable]
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """The path of Temporal's command line, with which tests start their own dev server."""
+    return provided("ACTLET_TEST_TEMPORAL", "scripts/test-temporal")
+
+
 @pytest.fixture(scope="session")
 def engine():
     """The address of the Docker engine that scripts/test-engine set up. Tests use no other."""
-    if address := os.environ.get("ACTLET_TEST_ENGINE"):
-        return address
-    reason = "no test engine: export ACTLET_TEST_ENGINE=$(scripts/test-engine up)"
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return provided("ACTLET_TEST_ENGINE", "scripts/test-engine up")
 
 
 @pytest.fixture(scope="session", autouse=True)

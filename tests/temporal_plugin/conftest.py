@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
@@ -7,15 +5,6 @@ SETTINGS = [
     "frontend.enableServerVersionCheck=false",
     "history.transferProcessorMaxPollRPS=1000",  # by default, one shard passes 20 tasks a second
 ]
-
-
-@pytest.fixture(scope="session")
-def temporal():
-    """Temporal's command line, as scripts/test-temporal installed it."""
-    if path := os.environ.get("ACTLET_TEST_TEMPORAL"):
-        return path
-    reason = "no Temporal server: export ACTLET_TEST_TEMPORAL=$(scripts/test-temporal)"
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="module")
