@@ -219,6 +219,9 @@ def action(
 ) -> Any:
     """Make an Action of an annotated function. See `Action` for the options."""
 
+    if isinstance(func, str):
+        raise ConfigurationError(f"{func!r} is not a function. To name one: action(name={func!r}).")
+
     def make(func: Callable[..., Any]) -> Action:
         target = _plain_function(func)
         while hasattr(target, "func") and not hasattr(target, "__name__"):

@@ -94,6 +94,8 @@ class Catalog:
         self._actions: dict[str, Action] = {}
         self._views: dict[Scope, View] = {}
         self.leases: set[Lease] = set()
+        if isinstance(actions, Mapping | str) or not isinstance(actions, Iterable):
+            raise ConfigurationError("Give the Actions as a list, such as [get_order].")
         self.add(*actions)
 
     def __iter__(self) -> Iterator[Action]:

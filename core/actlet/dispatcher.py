@@ -174,7 +174,8 @@ class Dispatcher:
         call.phase = "policy"
         self._scheduler.allow(call, self._patience)
         try:
-            verdict = await policy(call.record, self._session.context)
+            answer = policy(call.record, self._session.context)
+            verdict: str = await answer if inspect.isawaitable(answer) else answer
             if verdict not in ("allow", "deny", "ask"):
                 raise TypeError(f'A policy answers "allow", "deny" or "ask", not {verdict!r}.')
         except Exception:

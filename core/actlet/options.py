@@ -98,5 +98,15 @@ def check_rounds(max_rounds: object) -> int:
     return max_rounds
 
 
+def check_wiring(model: object, limits: object, policy: object) -> None:
+    """Refuse now what would otherwise fail obscurely in the middle of a run."""
+    if isinstance(model, type) or not (isinstance(model, str | None) or hasattr(model, "complete")):
+        raise ConfigurationError('model is a name, such as "openai:NAME", or a Model instance.')
+    if not isinstance(limits, Limits | None):
+        raise ConfigurationError("Give limits as limits=Limits(name=value).")
+    if policy is not None and not callable(policy):
+        raise ConfigurationError("policy is a function of (call, context).")
+
+
 def new_id() -> str:
     return os.urandom(12).hex()

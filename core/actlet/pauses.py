@@ -41,8 +41,10 @@ def apply_replies(state: RunState, **replies: Unpack[Replies]) -> None:
     pending = [found[2] for found in waiting.values()]
     given: list[tuple[str, str, str, msgspec.Raw]] = []
     for verb, ids in (("approve", replies.get("approve")), ("deny", replies.get("deny"))):
-        unique = dict.fromkeys([ids] if isinstance(ids, str) else ids or ())
-        given += [(id, "approval", verb, NULL) for id in unique]
+        listed = [ids] if isinstance(ids, str | bool | Pending) else [*(ids or ())]
+        if not all(isinstance(id, str) for id in listed):
+            raise ConfigurationError(f"{verb} takes pending ids: {verb}=[run.pending[0].id].")
+        given += [(id, "approval", verb, NULL) for id in dict.fromkeys(listed)]
     for id, answer in _by_id(replies.get("answer"), "question", pending).items():
         given.append((id, "question", "succeeded", _encoded(answer, "answer")))
     for id, told in _by_id(replies.get("outcome"), "outcome", pending).items():

@@ -100,7 +100,9 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     line: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.kind}{f' at line {self.line}' if self.line else ''}: {self.message}"
+        place = f"line {self.line}"
+        listed = self.message.startswith(f"{place}: ")  # several findings, each with its line
+        return f"{self.kind}{f' at {place}' if self.line and not listed else ''}: {self.message}"
 
 
 class StagedCall(msgspec.Struct, frozen=True):

@@ -139,6 +139,8 @@ class Runs:
         """Announce a run, and get it ready to step. It is journalled if `stretch` holds it."""
         if state.has_policy and self._host.policy is None:
             raise ConfigurationError("The run is under a policy, and this runtime has none.")
+        if state.has_context and stretch.context is None:
+            raise ConfigurationError("The run was started with a context; pass context= again.")
         state.has_policy = self._host.policy is not None
         emit = Emitter(state.id, state.request_id, self._observers)
         if stretch.listener:

@@ -29,6 +29,7 @@ from .options import (
     RunOptions,
     ScopeArgument,
     check_rounds,
+    check_wiring,
     encode_inputs,
     first_state,
     new_id,
@@ -68,6 +69,7 @@ class Runtime:
         plugins: Iterable[object] = (),
         journal: str | os.PathLike[str] | Journal | None = None,
     ) -> None:
+        check_wiring(model, limits, policy)
         self.catalog = Catalog(actions)
         self.limits = limits or Limits()
         self.plugins = found = Plugins(plugins)
@@ -202,6 +204,8 @@ class Runtime:
         `scope` can only narrow. In another process, pass `output_type` again or get plain JSON.
         """
         self._check_open()
+        if not isinstance(run_id, str):
+            raise ConfigurationError(f"resume takes run.id, not a {type(run_id).__name__}.")
         stretch = Stretch(context, output_contract(output_type))
         async with self._runs.holding(stretch):
             state = await self._runs.take_up(stretch, run_id, owner, as_scope(scope), replies)
@@ -316,6 +320,7 @@ class Runtime:
         }
         state = first_state(task, steps, options | own, output)
         state.has_policy = self._host.policy is not None
+        state.has_context = options.get("context") is not None
         return Stretch(options.get("context"), output), state
 
     async def _run(self, stretch: Stretch, new: RunState) -> Run:

@@ -107,5 +107,5 @@ class Sandbox:
         return SandboxReport(
             provider=name,
             problem=f"It is not installed; these are: {', '.join(self._installed) or '(none)'}.",
-            fix=f"Check the name, or install the package that provides it (actlet-{name}).",
+            fix="Check the name, or install its package; see docs/providers.md.",
         )

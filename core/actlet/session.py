@@ -14,7 +14,7 @@ from .rendering import Renderer
 from .sandbox import Sandbox
 
 Verdict = Literal["allow", "deny", "ask"]
-Policy = Callable[[CallRecord, Any], Awaitable[Verdict]]
+Policy = Callable[[CallRecord, Any], Awaitable[Verdict] | Verdict]
 """Judges a call, given the run's `context`. Any other answer, error or timeout denies it."""
 Fence = Callable[[], Awaitable[bool]]
 """Says whether this process still has the right to make a run's writes."""

@@ -53,6 +53,8 @@ class RunState(msgspec.Struct, kw_only=True, omit_defaults=True):
     scope: frozenset[str] | None = None
     has_policy: bool = False
     """It has run under a policy, so a runtime with none cannot go on with it."""
+    has_context: bool = False
+    """It was started with a context, so it cannot go on without one."""
     output_schema: dict[str, Any] | None = None
     status: RunStatus = "running"
     history: list[Turn] = []

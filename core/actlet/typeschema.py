@@ -155,7 +155,10 @@ def _describe_with_pydantic(annotation: Any, mode: Mode, template: str) -> tuple
         adapter = pydantic.TypeAdapter(annotation)
         schema = adapter.json_schema(mode=mode, ref_template=template)
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
-        raise TypeError(f"{annotation!r} has no JSON form: {error.message}") from error
+        reason = error.message
+        if isinstance(error, pydantic.PydanticSchemaGenerationError):
+            reason = "use JSON's own types, a dataclass, a TypedDict or a pydantic model."
+        raise TypeError(f"{annotation!r} has no JSON form: {reason}") from error
     if mode == "serialization":
         return schema, partial(adapter.dump_python, by_alias=True, warnings=False)
 

@@ -78,7 +78,7 @@ async def test_approval_shows_the_exact_call_and_holds_once(journal):
         with pytest.raises(RunConflict, match="not pending"):
             await runtime.resume(run.id, approve=[first.id, *ids(run)])
         assert bank.paid == [5]
-        run = await runtime.resume(run.id, deny=ids(run))
+        run = await runtime.resume(run.id, deny=ids(run), context="third")
     assert (run.status, reasons(run)["b"]) == ("failed", "The host denied the call.")
     assert [c.status for c in run.calls] == ["ok", "needs_approval", "ok", "denied"]
 
