@@ -96,6 +96,11 @@ def test_limits_and_policy_apply(actlet):
         ("run Hello --model gpt", "openai:gpt"),
         ("run Hello --model tools.py:helper", "not a model"),
         ("run Hello --model openai:m@http://127.0.0.1:1 --protocol ptc", "programmatic"),
+        ("run Hello --model tools.py", "tools.py:model"),
+        ("run Hello there", "Quote a task"),
+        ("exec program.py --context acme", "--context takes JSON"),
+        ("resume abc --journal missing.db", "no journal at missing.db"),
+        ("prune --journal missing.db", "no journal at missing.db"),
         ("sdk", "--actions"),
     ],
 )
@@ -131,6 +136,43 @@ def test_a_failed_run_keeps_its_calls(actlet, last, code, kind):
 def test_run_takes_a_model_object(actlet):
     mine = "from actlet.testing import ScriptedModel\nmodel = ScriptedModel(['Hi.'])"
     assert actlet("run", "Hello", "-m", "mine.py:model", mine=mine).out == "Hi.\n"
+
+
+DESK = """
+from actlet import CallContext, action
+from actlet.testing import ScriptedModel, call
+
+@action(side_effect_level="read", replay_safe=True)
+def who(host: CallContext) -> str:
+    return repr(host.context)
+
+@action(approval_required=True)
+def sign(host: CallContext) -> str:
+    return repr(host.context)
+
+user = {"ada"}
+model = ScriptedModel([call("sign"), "Signed."])
+"""
+
+
+@pytest.mark.parametrize(
+    ("given", "seen"), [("desk.py:user", "{'ada'}"), ('{"a": "b.py:c"}', "{'a': 'b.py:c'}")]
+)
+def test_the_context_is_json_or_an_object(actlet, given, seen):
+    files = {"desk": DESK, "program": "return await actions.who()"}
+    assert actlet("exec", "program.py", "-a", "desk.py", "--context", given, **files).json == seen
+
+
+def test_resume_names_all_that_is_missing_and_takes_the_start_of_an_id(actlet, monkeypatch):
+    monkeypatch.setenv("ACTLET_JOURNAL", "journal.db")
+    options = ["-a", "desk.py", "-m", "desk.py:model", "--context", "desk.py:user", "--json"]
+    run = actlet("run", "Sign.", *options, desk=DESK).json
+    resume = ["resume", run["id"][:6], "--approve", run["pending"][0]["id"]]
+    refused = actlet(*resume)
+    assert refused.code == 2
+    assert "(--context), its model (--model), the Action 'sign' (--actions)" in refused.err
+    assert "has no owner" in actlet(*resume, *options, "--owner", "bob").err
+    assert actlet(*resume, *options).json["calls"][-1]["result"] == "{'ada'}"
 
 
 def test_without_a_sandbox_the_exit_code_is_3(actlet, providers):

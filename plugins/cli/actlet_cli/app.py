@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from actlet import ActletError, Failure, Plugins
 
@@ -36,6 +36,9 @@ def _dispatch(tokens: list[str], runner: asyncio.Runner) -> int:
     try:
         code = _app(tokens)(tokens, backend=lambda command: runner.run(_terminable(command)))
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        hint = "Quote a task of several words, and name Actions with --actions."
+        return _fail(tokens, Exit.USAGE, f"{error} {hint} See --help.")
     except CycloptsError as error:
         return _fail(tokens, Exit.USAGE, f"{error} See --help.")
     except ActletError as error:

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from actlet import ConfigurationError, Limits
 
 from .loading import read_file
-from .options import JsonFlag, ProgressFlag, RuntimeOptions, split_pair
+from .options import ContextOption, JsonFlag, ProgressFlag, RuntimeOptions, load_context, split_pair
 from .outcome import report_result
 from .progress import Progress
 
@@ -21,6 +21,7 @@ async def execute(
     options: RuntimeOptions | None = None,
     input: Annotated[list[str] | None, Parameter(metavar="NAME=TEXT")] = None,
     inputs: str | None = None,
+    context: ContextOption = None,
     progress: ProgressFlag = None,
     json: JsonFlag = False,
 ) -> int:
@@ -38,7 +39,7 @@ async def execute(
     shown = Progress(progress, programs=False)
     async with options.open(plugins=[shown]) as runtime:
         with shown:
-            result = await runtime.execute(source, inputs=values)
+            result = await runtime.execute(source, inputs=values, context=load_context(context))
     return report_result(result, source, json=json)
 
 

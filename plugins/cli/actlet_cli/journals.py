@@ -1,7 +1,7 @@
-"""The command line's journal: where it is, and `actlet prune`."""
+"""The command line's journal: where it is, finding a run in it, and `actlet prune`."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from time import time
 from typing import Annotated
@@ -9,11 +9,14 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 from platformdirs import user_state_path
 
-from actlet import Journal
+from actlet import ConfigurationError, Journal, RunState, UnknownRun
 from actlet_journal import open_journal
 
 from .options import JsonFlag
 from .terminal import count, print_json, print_text
+
+SEARCHED = 10_000
+"""How many of the newest runs a part of an id, or a request id, is looked for in."""
 
 JournalOption = Annotated[
     Path | None,
@@ -29,14 +32,38 @@ def journal_path(given: Path | None) -> Path:
     return given or user_state_path("actlet", appauthor=False) / "journal.db"
 
 
+def _check_exists(given: Path | None) -> None:
+    if given and not given.expanduser().exists():
+        raise ConfigurationError(f"There is no journal at {given}.")
+
+
 @asynccontextmanager
 async def opened(given: Path | None) -> AsyncIterator[Journal]:
     """For a command that needs the journal and no runtime."""
+    _check_exists(given)
     journal = open_journal(str(journal_path(given)))
     try:
         yield journal
     finally:
         await journal.close()
+
+
+async def find_run(journal: Journal, name: str | None) -> RunState:
+    if name is None:
+        found = await journal.runs(limit=1)
+    else:
+        with suppress(UnknownRun):
+            return await journal.read(name)
+        newest = await journal.runs(limit=SEARCHED)
+        found = [s for s in newest if s.request_id == name]
+        found = found or [s for s in newest if s.id.startswith(name)]
+    if not found:
+        what = "runs" if name is None else f"run {name!r}; `actlet runs` lists them"
+        raise ConfigurationError(f"The journal has no {what}.")
+    if len(found) > 1:
+        ids = ", ".join(summary.id for summary in found[:5])
+        raise ConfigurationError(f"{name!r} fits {len(found):,} runs, such as {ids}.")
+    return await journal.read(found[0].id)
 
 
 async def prune(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, redirect_stdout
+from contextlib import asynccontextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
@@ -25,6 +25,13 @@ ActionsOption = Annotated[
     Parameter(
         name=["--actions", "-a"],
         help="A Python file or module with Actions; add `:name` for one of them. Repeatable.",
+    ),
+]
+ContextOption = Annotated[
+    str | None,
+    Parameter(
+        name="--context",
+        help="The `context` for the policy and Actions: JSON, or `file.py:object`.",
     ),
 ]
 ModelOption = Annotated[
@@ -78,7 +85,7 @@ class SandboxOptions:
 class RuntimeOptions(SandboxOptions):
     actions: ActionsOption = None
     policy: str | None = None
-    """`file.py:name` or `module:name` of an async function that judges every call."""
+    """`file.py:name` or `module:name` of a function that judges every call."""
 
     @asynccontextmanager
     async def open(self, actions: Iterable[Action] = (), **options: Any) -> AsyncIterator[Runtime]:
@@ -95,12 +102,28 @@ def load_model(spec: str | None) -> str | Model:
     """What to pass to a runtime for the value of --model."""
     if not spec:
         raise ConfigurationError("Name a model with --model or ACTLET_MODEL, such as openai:NAME.")
-    if not spec.rpartition(":")[0].endswith(".py"):
+    if spec.endswith(".py") and ":" not in spec:
+        raise ConfigurationError(f"Name the model object in the file, such as {spec}:model.")
+    if not _names_an_object(spec):
         return spec
     model: Model = load_object(spec)
     if isinstance(model, type) or not hasattr(model, "complete"):
         raise ConfigurationError(f"{spec} is not a model object.")
     return model
+
+
+def load_context(spec: str | None) -> Any:
+    if spec is None:
+        return None
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(spec)
+    if not _names_an_object(spec):
+        raise ConfigurationError("--context takes JSON, such as '\"acme\"', or file.py:object.")
+    return load_object(spec)
+
+
+def _names_an_object(spec: str) -> bool:
+    return spec.rpartition(":")[0].endswith(".py")
 
 
 def split_pair(option: str, pair: str) -> tuple[str, str]:

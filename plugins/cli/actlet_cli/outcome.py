@@ -12,6 +12,11 @@ from .prompts import describe_pending
 from .terminal import one_line, print_error, print_json, print_note, print_text
 
 _MAX_TRACEBACKS = 3
+_REPLIES = {
+    "approval": "--approve ID or --deny ID",
+    "question": "--answer ID=TEXT",
+    "outcome": "--outcome ID=succeeded|failed|retry",
+}
 
 
 def describe_run(run: Run) -> dict[str, Any]:
@@ -32,10 +37,10 @@ def report_run(run: Run, *, json: bool) -> Exit:
         print_error(str(run.error))
     elif run.status == "paused":
         print_note("\n".join(map(describe_pending, run.pending)))
+        replies = " and ".join(dict.fromkeys(_REPLIES[item.kind] for item in run.pending))
         print_error(
             f"The run is paused. Go on with `actlet resume {run.id}` and the same --actions, "
-            "--policy and --model, adding --approve ID, --deny ID, --answer ID=TEXT or "
-            "--outcome ID=succeeded|failed|retry."
+            f"--policy, --context and --model, adding {replies}."
         )
     return judge_run(run)
 

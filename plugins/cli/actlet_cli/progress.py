@@ -41,11 +41,11 @@ class Progress:
         if self._display:
             self._display.live.stop()
 
-    async def run(self, runtime: Runtime, task: str) -> Run:
+    async def run(self, runtime: Runtime, task: str, context: object = None) -> Run:
         """Run `task` in view. The model streams its text only if somebody can watch it arrive."""
         with self:
             if not (self._display and self._display.live.console.is_terminal):
-                return await runtime.run(task)
-            async with aclosing(runtime.stream(task)) as events:
+                return await runtime.run(task, context=context)
+            async with aclosing(runtime.stream(task, context=context)) as events:
                 [finished] = [event async for event in events if isinstance(event, RunFinished)]
             return finished.run

@@ -25,13 +25,15 @@ def describe_pending(item: Pending) -> str:
     return f"[{item.id}] {title}: {call}\n    {one_line(item.message, 400)}{key}"
 
 
-async def converse(runtime: Runtime, run: Run, shown: Progress, owner: str | None = None) -> Run:
+async def converse(
+    runtime: Runtime, run: Run, shown: Progress, owner: str | None = None, context: object = None
+) -> Run:
     """Ask and resume until the run ends, or the person leaves it paused. Only on a terminal."""
     while run.status == "paused" and sys.stdin.isatty() and sys.stderr.isatty():
         if not any((replies := _ask(run.pending)).values()):
             break
         with shown:
-            run = await runtime.resume(run.id, owner=owner, **replies)
+            run = await runtime.resume(run.id, owner=owner, context=context, **replies)
     return run
 
 

@@ -6,8 +6,17 @@ from cyclopts import Parameter
 
 from actlet import ConfigurationError, RunState, Runtime
 
-from .journals import JournalOption, journal_path
-from .options import JsonFlag, ModelOption, ProgressFlag, RuntimeOptions, load_model, split_pair
+from .journals import JournalOption, find_run, journal_path, opened
+from .options import (
+    ContextOption,
+    JsonFlag,
+    ModelOption,
+    ProgressFlag,
+    RuntimeOptions,
+    load_context,
+    load_model,
+    split_pair,
+)
 from .outcome import report_run
 from .progress import Progress
 from .prompts import converse
@@ -26,14 +35,15 @@ async def resume(
     owner: str | None = None,
     model: ModelOption = None,
     options: RuntimeOptions | None = None,
+    context: ContextOption = None,
     journal: JournalOption = None,
     progress: ProgressFlag = None,
     json: JsonFlag = False,
 ) -> int:
-    """Go on with a paused or interrupted run. Give it the Actions, policy and model that it had.
+    """Go on with a paused or interrupted run. Give it the options that it had.
 
     Args:
-        run_id: The run, as `actlet run` or `actlet runs` named it.
+        run_id: A run's id, the start of one, or a request id.
         approve: Approve a pending call. Repeatable.
         deny: Deny a pending call. Repeatable.
         answer: Answer a pending question. Repeatable.
@@ -42,39 +52,53 @@ async def resume(
     """
     answers = dict(split_pair("--answer", pair) for pair in answer or ())
     outcomes = dict(split_pair("--outcome", pair) for pair in outcome or ())
+    async with opened(journal) as found:
+        state = await find_run(found, run_id)
+    if state.owner != owner:
+        fix = (
+            "has no owner; drop"
+            if state.owner is None
+            else f"belongs to {state.owner!r}; say so with"
+        )
+        raise ConfigurationError(f"This run {fix} --owner.")
     options, shown = options or RuntimeOptions(), Progress(progress)
     async with options.open(
         model=load_model(model) if model else None, journal=journal_path(journal), plugins=[shown]
     ) as runtime:
-        _check_equipped(runtime, await runtime.journal.read(run_id), options, {*(deny or ())})
+        loaded = load_context(context)
+        given = {"policy": options.policy, "context": loaded, "model": runtime.model}
+        _check_equipped(runtime, state, given, {*(deny or ())})
         with shown:
             run = await runtime.resume(
-                run_id,
+                state.id,
                 owner=owner,
+                context=loaded,
                 approve=approve or (),
                 deny=deny or (),
                 answer=answers,
                 outcome=outcomes,
             )
         if not json:
-            run = await converse(runtime, run, shown, owner)
+            run = await converse(runtime, run, shown, owner, loaded)
     return report_run(run, json=json)
 
 
 def _check_equipped(
-    runtime: Runtime, state: RunState, options: RuntimeOptions, denied: set[str]
+    runtime: Runtime, state: RunState, given: dict[str, object], denied: set[str]
 ) -> None:
-    """A forgotten option would fail the run's steps for good, or let them skip its policy."""
+    """Name every forgotten option at once. Without its Action, a step would fail for good."""
     if state.status in ("completed", "failed"):
         return
-    if state.has_policy and options.policy is None:
-        raise ConfigurationError("This run has a policy; name it with --policy.")
-    if runtime.model is None and not state.submitted:
-        raise ConfigurationError("This run has a model; name it with --model.")
-    for _, _, step in state.open_steps():
-        wanted = step.status not in ("ok", "failed", "skipped") and step.action
-        if wanted and step.action not in runtime.catalog:
-            if not (step.pending and step.pending.id in denied):
-                raise ConfigurationError(
-                    f"This run needs the Action {step.action!r}; name its file with --actions."
-                )
+    had = {"policy": state.has_policy, "context": state.has_context, "model": not state.submitted}
+    missing = [f"its {name} (--{name})" for name in had if had[name] and given[name] is None]
+    actions = {
+        step.action
+        for _, _, step in state.open_steps()
+        if step.action and step.status not in ("ok", "failed", "skipped")
+        if not (step.pending and step.pending.id in denied)
+    }
+    missing += [
+        f"the Action {a!r} (--actions)" for a in sorted(actions) if a not in runtime.catalog
+    ]
+    if missing:
+        raise ConfigurationError(f"To go on, this run needs {', '.join(missing)}.")

@@ -3,7 +3,15 @@
 from actlet import ConfigurationError
 
 from .journals import JournalOption, journal_path
-from .options import JsonFlag, ModelOption, ProgressFlag, RuntimeOptions, load_model
+from .options import (
+    ContextOption,
+    JsonFlag,
+    ModelOption,
+    ProgressFlag,
+    RuntimeOptions,
+    load_context,
+    load_model,
+)
 from .outcome import report_run
 from .progress import Progress
 from .prompts import converse
@@ -15,6 +23,7 @@ async def run(
     *,
     model: ModelOption = None,
     options: RuntimeOptions | None = None,
+    context: ContextOption = None,
     protocol: str = "programmatic",
     max_rounds: int = 8,
     instructions: str = "",
@@ -41,7 +50,8 @@ async def run(
         journal=journal_path(journal),
         plugins=[shown],
     ) as runtime:
-        finished = await shown.run(runtime, task)
+        loaded = load_context(context)
+        finished = await shown.run(runtime, task, loaded)
         if not json:
-            finished = await converse(runtime, finished, shown)
+            finished = await converse(runtime, finished, shown, context=loaded)
     return report_run(finished, json=json)

@@ -1,20 +1,16 @@
 """The two commands."""
 
 import os
-from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter, validators
 
-from actlet import ConfigurationError, Journal, JournalStatus, RunState, UnknownRun
-from actlet_cli.journals import JournalOption, opened
+from actlet import ConfigurationError, JournalStatus
+from actlet_cli.journals import SEARCHED, JournalOption, find_run, opened
 from actlet_cli.options import JsonFlag
 from actlet_cli.terminal import console, print_json, print_note
-
-_SEARCHED = 10_000
-"""How many of the newest runs a part of an id, or a request id, is looked for in."""
 
 
 async def runs(
@@ -34,7 +30,7 @@ async def runs(
     """
     from .terminal import draw_runs
 
-    async with _open(journal) as found:
+    async with opened(journal) as found:
         summaries = await found.runs(limit=limit, owner=owner, status=status)
     if json:
         print_json(summaries)
@@ -69,11 +65,11 @@ async def trace(
 
     if json and (html or output):
         raise ConfigurationError("Choose --json or --html, not both.")
-    async with _open(journal) as found:
-        state = await _find(found, run)
+    async with opened(journal) as found:
+        state = await find_run(found, run)
         status: str = state.status
         if status == "running":
-            left = await found.runs(limit=_SEARCHED, status="interrupted")
+            left = await found.runs(limit=SEARCHED, status="interrupted")
             status = "interrupted" if any(summary.id == state.id for summary in left) else status
     if json:
         faults = [fault._asdict() for fault in faults_of(state, rounds_of(state))]
@@ -82,30 +78,6 @@ async def trace(
         _write(output or Path(f"trace-{state.id}.html"), render(state, status))
     else:
         Drawing(console(), everything=all).run(state, status)
-
-
-def _open(given: Path | None) -> AbstractAsyncContextManager[Journal]:
-    if given and not given.expanduser().exists():
-        raise ConfigurationError(f"There is no journal at {given}.")
-    return opened(given)
-
-
-async def _find(journal: Journal, name: str | None) -> RunState:
-    if name is None:
-        found = await journal.runs(limit=1)
-    else:
-        with suppress(UnknownRun):
-            return await journal.read(name)
-        newest = await journal.runs(limit=_SEARCHED)
-        found = [s for s in newest if s.request_id == name]
-        found = found or [s for s in newest if s.id.startswith(name)]
-    if not found:
-        what = "runs" if name is None else f"run {name!r}; `actlet runs` lists them"
-        raise ConfigurationError(f"The journal has no {what}.")
-    if len(found) > 1:
-        ids = ", ".join(summary.id for summary in found[:5])
-        raise ConfigurationError(f"{name!r} fits {len(found):,} runs, such as {ids}.")
-    return await journal.read(found[0].id)
 
 
 def _write(path: Path, page: str) -> None:
