@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from .binding import Binder
@@ -78,6 +79,8 @@ class Action:
         self.max_concurrency = 1 if cap is None and self.exclusive else cap
         retry = options.get("retry")
         self.retry = Retry(attempts=retry + 1) if isinstance(retry, int) else retry
+        if self.retry:
+            import_module("tenacity")  # now, not on the event loop at the first call
         self.aliases = _names(options.get("aliases", ()))
         self.depends_on = _names(options.get("depends_on", ()))
         try:
@@ -247,6 +250,6 @@ def _names(names: Iterable[str | Action] | str) -> tuple[str, ...]:
 def _caller_locals() -> dict[str, Any]:
     """The names where the Action is declared, so that string annotations can use local types."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("actlet."):
         frame = frame.f_back
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)

@@ -39,6 +39,7 @@ def describe(annotation: Any, mode: Mode, prefix: str = "") -> tuple[Schema, Con
             raise TypeError
         schema = msgspec.json.schema(annotation, ref_template=template.format("{name}"))
         _show_times(kinds.type_info(annotation), schema, schema.get("$defs", {}), set())
+        _close_classes(parts, schema.get("$defs", {}))
         convert = partial(_convert, annotation) if mode == "validation" else None
     except (TypeError, RecursionError) as unsupported:  # the latter for a recursive `type` alias
         is_union = get_origin(annotation) in (typing.Union, types.UnionType)
@@ -121,6 +122,20 @@ def _describe_either(options: tuple[Any, ...]) -> Schema:
     for number, option in enumerate(options):
         schemas.append(describe_beside(definitions, option, "serialization", f"{number}_")[0])
     return {"anyOf": schemas} | ({"$defs": definitions} if definitions else {})
+
+
+def _close_classes(parts: list[Any], definitions: Schema) -> None:
+    """msgspec writes an instance whole, so a subclass's own fields would pass for the class's."""
+    classes = [get_origin(part) or part for part in parts]
+    names = {
+        kind.__name__
+        for kind in classes
+        if isinstance(kind, type)
+        and (dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct))
+    }
+    for definition in definitions.values():
+        if "properties" in definition and definition.get("title", "").partition("[")[0] in names:
+            definition["additionalProperties"] = False
 
 
 def _show_times(kind: Any, schema: Any, definitions: Schema, seen: set[str]) -> None:

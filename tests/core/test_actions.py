@@ -301,3 +301,25 @@ def test_a_catalog_adds_all_or_nothing():
 def test_limits_are_positive_numbers(value):
     with pytest.raises(ConfigurationError, match="max_subcalls"):
         Limits(max_subcalls=value)
+
+
+@dataclasses.dataclass
+class DataWithSecret(AsDataclass):
+    secret: str
+
+
+class StructWithSecret(AsStruct):
+    secret: str
+
+
+@pytest.mark.parametrize("kind", [DataWithSecret, StructWithSecret])
+async def test_a_subclass_cannot_carry_fields_past_the_contract(kind):
+    def get():
+        return [kind(datetime.date(2027, 1, 2), Decimal(1), "s3cret")]
+
+    get.__annotations__ = {"return": list[kind.__base__]}
+    async with Runtime([action(get, **READ)]) as runtime:
+        result = await runtime.execute("return await actions.get()")
+    assert result.calls[0].status == "invalid_result"
+    assert "'secret'" in result.error.message
+    assert "s3cret" not in result.error.message
