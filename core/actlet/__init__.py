@@ -4,16 +4,17 @@ These names, with `actlet.events` and `actlet.testing`, are all that users and p
 """
 
 from . import events
-from .actions import PROGRAM_RECORD, Action, ActionOptions, Retry, action
-from .binding import is_python_name
+from .actions.action import PROGRAM_RECORD, Action, ActionOptions, Retry, action
+from .actions.binding import is_python_name
+from .actions.catalog import Catalog, View
+from .actions.discovery import describe, discovery_actions
+from .actions.eligibility import Exclusion
+from .actions.rendering import Renderer
+from .actions.signature import CallContext
 from .buffer import Buffer
-from .calls import Call
-from .capacity import Load
-from .catalog import Catalog, View
-from .decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Turn
-from .discovery import describe, discovery_actions
-from .eligibility import Exclusion
-from .endings import abandon
+from .dispatch.calls import Call
+from .dispatch.capacity import Load
+from .dispatch.session import Policy
 from .errors import (
     ActionError,
     ActletError,
@@ -29,19 +30,17 @@ from .errors import (
 )
 from .events import Event, LateObserver, Observer
 from .hooks import Plugins, hookimpl
-from .inspection import Plan
-from .intents import read_intents
-from .job import Job
-from .journal import Journal, JournalStatus, RunSummary
+from .journal.interface import Journal, JournalStatus, RunSummary
+from .journal.memory import MemoryJournal
 from .jsonvalue import Json, canonical, clip, to_json
 from .limits import Limits
-from .memory import MemoryJournal
 from .models import Message, Model, ModelReply, ModelRequest, Tool, ToolCall, Usage
-from .pauses import Outcome, Replies, apply_replies
-from .planning import Planner, Round
-from .preflight import Outline
-from .probing import Canary, probe, run_trusted
-from .provider import (
+from .plans.intents import read_intents
+from .plans.steps import Pending, Step, StepState
+from .programs.job import Job
+from .programs.preflight import Outline
+from .programs.probing import Canary, probe, run_trusted
+from .programs.provider import (
     REQUIRED_CAPABILITIES,
     Feature,
     Isolation,
@@ -51,12 +50,13 @@ from .provider import (
     SandboxReport,
 )
 from .records import CallRecord, Failure, Result, StagedCall
-from .rendering import Renderer
+from .runs.decisions import Answer, Calls, Decision, InvalidReply, Program, Question, Turn
+from .runs.endings import abandon
+from .runs.inspection import Plan
+from .runs.pauses import Outcome, Replies, apply_replies
+from .runs.planning import Planner, Round
+from .runs.state import ModelRecord, Run, RunState
 from .runtime import Runtime
-from .session import Policy
-from .signature import CallContext
-from .state import ModelRecord, Run, RunState
-from .steps import Pending, Step, StepState
 
 __all__ = [
     "PROGRAM_RECORD",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .provider import SandboxReport
+    from .programs.provider import SandboxReport
 
 
 class ActletError(Exception):

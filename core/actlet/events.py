@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from .capacity import Load
-from .decisions import Decision, Turn
+from .dispatch.capacity import Load
 from .models import ModelReply, ModelRequest
-from .provider import SandboxReport
+from .plans.steps import StepStatus
+from .programs.provider import SandboxReport
 from .records import CallRecord, CallStatus, Failure, Observation, Result
-from .state import Run
-from .steps import StepStatus
+from .runs.decisions import Decision, Turn
+from .runs.state import Run
 
 if TYPE_CHECKING:
     from .observers import Observers

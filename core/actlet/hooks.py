@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pluggy
 
 from .errors import ConfigurationError
-from .journal import Journal
-from .memory import MemoryJournal
+from .journal.interface import Journal
+from .journal.memory import MemoryJournal
 
 if TYPE_CHECKING:
+    from .actions.rendering import Renderer
     from .events import LateObserver, Observer
     from .models import Model
-    from .planning import Planner
-    from .provider import Provider
-    from .rendering import Renderer
+    from .programs.provider import Provider
+    from .runs.planning import Planner
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from .capacity import Load
+from .dispatch.capacity import Load
 from .errors import ConfigurationError
 from .events import Event, LateObserver, Listener, LoadChanged, Observer, logger, notify
 

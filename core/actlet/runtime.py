@@ -11,21 +11,31 @@ from typing import Any, Unpack
 
 import anyio
 
-from .actions import Action
+from .actions.action import Action
+from .actions.catalog import Catalog, as_scope
+from .actions.rendering import Renderer, render_sdk
 from .buffer import Buffer
-from .capacity import Capacity, Load
-from .catalog import Catalog, as_scope
+from .dispatch.capacity import Capacity, Load
+from .dispatch.session import Fence, Host, Policy, Session
 from .errors import ActletError, ConfigurationError, RunConflict
 from .events import Emitter, Event, LateObserver, Observer
-from .feedback import program_feedback
 from .hooks import Plugins, lookup, make_journal, make_model
-from .inspection import Plan
-from .intents import read_intents
-from .journal import Journal
+from .journal.interface import Journal
 from .limits import Limits
 from .models import Model
 from .observers import Observers
-from .options import (
+from .plans.intents import read_intents
+from .plans.steps import Step
+from .plans.wiring import STEPS_PER_SLICE
+from .plans.writes import recover
+from .programs.feedback import program_feedback
+from .programs.provider import Isolation, Provider, SandboxReport
+from .programs.running import run_program
+from .programs.sandbox import Sandbox
+from .records import Result, StagedCall
+from .runs.holding import Runs, Stretch
+from .runs.inspection import Plan
+from .runs.options import (
     RunOptions,
     ScopeArgument,
     check_rounds,
@@ -35,18 +45,8 @@ from .options import (
     new_id,
     output_contract,
 )
-from .pauses import Replies
-from .programs import run_program
-from .provider import Isolation, Provider, SandboxReport
-from .records import Result, StagedCall
-from .rendering import Renderer, render_sdk
-from .runs import Runs, Stretch
-from .sandbox import Sandbox
-from .session import Fence, Host, Policy, Session
-from .state import Run, RunState
-from .steps import Step
-from .wiring import STEPS_PER_SLICE
-from .writes import recover
+from .runs.pauses import Replies
+from .runs.state import Run, RunState
 
 
 class Runtime:

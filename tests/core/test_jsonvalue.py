@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actlet import InvalidValue, Limits, clip
-from actlet.contract import Contract
+from actlet.actions.contract import Contract
 from actlet.jsonvalue import check_size, encode
 
 NAN = float("nan")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from actlet import Buffer, InvalidValue, Limits, Runtime, action
-from actlet.feedback import shape
+from actlet.programs.feedback import shape
 from support import READ
 
 MIB = 2**20

@@ -3,7 +3,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actlet.scheduler import Scheduler, Ticket
+from actlet.dispatch.scheduler import Scheduler, Ticket
 
 # exclusive, turns of the loop that it takes, turns until the next, the turn that cancels it
 jobs = st.tuples(

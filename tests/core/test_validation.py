@@ -5,7 +5,7 @@ import json
 import pytest
 
 from actlet import ConfigurationError, InvalidValue
-from actlet.validation import Validator
+from actlet.actions.validation import Validator
 
 BACKTRACKS = r"^(?:(a+)+\1b|a*c)$"
 

@@ -65,7 +65,7 @@ def test_v3_shows_the_callable_and_the_contract_with_shared_types_once():
 
 def test_compact_is_typed_signatures():
     assert Compact().render([list_customers, get_customer]).split("\n") == [
-        "class Customer(TypedDict): # A buyer.",
+        "class Customer(TypedDict, closed=True): # A buyer.",
         " address: Address",
         ' owes: str # {"format":"decimal"}',
         ' since: str # {"format":"date"}',

@@ -74,7 +74,9 @@ async def test_dead_idle_workers_or_a_dead_server_cost_no_program():
         for worker in server.children():
             worker.kill()
         assert (await runtime.execute("return 1")).value == 1
+        family = [server, *server.children()]
         server.kill()
+        await eventually(lambda: all(map(gone, family)))
         results = await asyncio.gather(*(runtime.execute("return 2") for _ in range(6)))
         assert [result.error or result.value for result in results] == [2] * 6
 

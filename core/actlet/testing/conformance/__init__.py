@@ -22,7 +22,7 @@ pytest.register_assert_rewrite(
     *(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
 )
 
-from ...provider import Provider  # noqa: E402
+from ...programs.provider import Provider  # noqa: E402
 from .faults import FaultTests  # noqa: E402
 from .isolation import IsolationTests  # noqa: E402
 from .language import LanguageTests  # noqa: E402

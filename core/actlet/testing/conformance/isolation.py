@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ...provider import REQUIRED_CAPABILITIES
+from ...programs.provider import REQUIRED_CAPABILITIES
 from .rig import SECRET, Rig, each
 
 # An attempt that gets through returns something true. Refusing it before it runs is as good

@@ -12,10 +12,10 @@ from typing import Any, TypedDict
 
 import pytest
 
-from ...actions import Action, action
+from ...actions.action import Action, action
 from ...errors import ActionError
 from ...limits import Limits
-from ...provider import Feature, Provider, SandboxReport
+from ...programs.provider import Feature, Provider, SandboxReport
 from ...records import Result
 from ...runtime import Runtime
 

@@ -1,0 +1,1 @@
+"""What can be called: Actions, their contracts, and the catalog."""

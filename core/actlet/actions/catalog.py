@@ -1,0 +1,167 @@
+"""The catalog of Actions, a run's scoped view of it, and the lease that binds a decision."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ..errors import ConfigurationError, StaleDecision
+from .action import Action, action
+from .eligibility import Exclusion, exclusions
+from .search import SearchIndex
+
+T = TypeVar("T")
+Scope = frozenset[str] | None
+"""The names that a run may see; None is the whole catalog."""
+
+_MAX_CACHED_VIEWS = 64
+
+
+def as_scope(scope: Iterable[str | Action] | None) -> Scope:
+    if scope is None:
+        return None
+    if isinstance(scope, str):
+        raise ConfigurationError(f"scope is a collection of names: write scope=[{scope!r}].")
+    return frozenset(item.name if isinstance(item, Action) else item for item in scope)
+
+
+class View:
+    """The Actions in one scope at one moment. It never changes, so work on it can be kept."""
+
+    def __init__(self, actions: Mapping[str, Action]) -> None:
+        self.actions = actions
+        self._memo: dict[Hashable, Any] = {}
+        self._excluded: dict[str, list[Exclusion]] = {}
+
+    def __iter__(self) -> Iterator[Action]:
+        return iter(self.actions.values())
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @cached_property
+    def exposed(self) -> tuple[Action, ...]:
+        """What a model may know of, by name."""
+        return tuple(a for _, a in sorted(self.actions.items()) if a.expose_to_model)
+
+    @cached_property
+    def eligible(self) -> tuple[Action, ...]:
+        """What a program may call."""
+        return tuple(a for a in self.exposed if not self.why_excluded(a))
+
+    @cached_property
+    def direct(self) -> tuple[Action, ...]:
+        """What a model may call, but a program may not."""
+        return tuple(a for a in self.exposed if self.why_excluded(a))
+
+    @cached_property
+    def exclusions(self) -> tuple[Exclusion, ...]:
+        return tuple(e for _, a in sorted(self.actions.items()) for e in self.why_excluded(a))
+
+    @cached_property
+    def revision(self) -> str:
+        digests = sorted(a.revision for a in self)
+        return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    def why_excluded(self, action: Action) -> list[Exclusion]:
+        found = self._excluded.get(action.name)
+        if found is None:
+            found = self._excluded[action.name] = exclusions(action)
+        return found
+
+    async def search(
+        self, query: str, limit: int = 10, *, eligible_only: bool = False
+    ) -> list[Action]:
+        """The exposed Actions that best match `query`, best first."""
+        actions = self.eligible if eligible_only and self.direct else self.exposed
+        index = self.memo(("search", id(actions)), lambda: SearchIndex(actions))
+        return await index.search(query, limit)
+
+    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Build something from this view once, such as a prompt or an index."""
+        if key not in self._memo:
+            self._memo[key] = build()
+        value: T = self._memo[key]
+        return value
+
+
+class Catalog:
+    """A runtime's Actions. Change it from the runtime's event loop, at any time."""
+
+    def __init__(self, actions: Iterable[Action | Callable[..., Any]] = ()) -> None:
+        self._actions: dict[str, Action] = {}
+        self._views: dict[Scope, View] = {}
+        self.leases: set[Lease] = set()
+        if isinstance(actions, Mapping | str) or not isinstance(actions, Iterable):
+            raise ConfigurationError("Give the Actions as a list, such as [get_order].")
+        self.add(*actions)
+
+    def __iter__(self) -> Iterator[Action]:
+        return iter(self.view())
+
+    def __len__(self) -> int:
+        return len(self._actions)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._actions
+
+    def get(self, name: str) -> Action | None:
+        return self._actions.get(name)
+
+    def add(self, *actions: Action | Callable[..., Any], replace: bool = False) -> None:
+        """Add all of `actions` or none. A bare function is an undeclared Action."""
+        new: dict[str, Action] = {}
+        for item in actions:
+            made = item if isinstance(item, Action) else action(item)
+            if made.name in new or (made.name in self._actions and not replace):
+                raise ConfigurationError(f"Two Actions are named {made.name!r}; rename one.")
+            new[made.name] = made
+        self._actions.update(new)
+        self._views.clear()
+
+    def remove(self, *actions: str | Action) -> None:
+        names = as_scope(actions) or frozenset()
+        for name in names:
+            if name not in self._actions:
+                raise ConfigurationError(f"The catalog has no Action named {name!r}.")
+        for name in names:
+            del self._actions[name]
+        self._views.clear()
+
+    def view(self, scope: Iterable[str | Action] | None = None) -> View:
+        key = scope if isinstance(scope, frozenset) and scope in self._views else as_scope(scope)
+        view = self._views.pop(key, None)
+        if view is None:
+            every = self._actions
+            view = View(dict(every) if key is None else {n: every[n] for n in key if n in every})
+            if len(self._views) >= _MAX_CACHED_VIEWS:
+                del self._views[next(iter(self._views))]
+        self._views[key] = view  # most recently used last
+        return view
+
+
+class Lease:
+    """The right to run one decision, once, against the view that it was made for."""
+
+    def __init__(self, catalog: Catalog, scope: Scope) -> None:
+        self.catalog = catalog
+        self.view = catalog.view(scope)
+        self._scope = scope
+        self._claimed = False
+        catalog.leases.add(self)
+
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.catalog.leases.discard(self)
+
+    def claim(self) -> None:
+        if self._claimed or self not in self.catalog.leases:
+            raise StaleDecision("This decision has already run or been released; plan again.")
+        self._claimed = True
+        current = self.catalog.view(self._scope)
+        if current is not self.view and current.actions != self.view.actions:
+            raise StaleDecision("The available Actions changed, so nothing was run; plan again.")

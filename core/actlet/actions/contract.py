@@ -1,0 +1,101 @@
+"""A contract: a JSON Schema, its validator, and the Python type that it came from, if any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..errors import ConfigurationError, InvalidValue
+from ..jsonvalue import clip, decode, encode, encode_typed
+from . import typeschema
+
+if TYPE_CHECKING:
+    from .validation import Validator
+
+
+class Contract:
+    """Values from a model are `incoming`: formats are asserted, and errors may quote them.
+
+    Errors about other values name only the path, since those values must stay on the host.
+    `convert` is what `typeschema.describe` gives.
+    """
+
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        *,
+        incoming: bool,
+        convert: Callable[..., Any] | None = None,
+        lossy: str | None = None,
+    ) -> None:
+        self.schema = schema
+        self.incoming = incoming
+        self.lossy = lossy
+        self._convert = convert
+        if b'"pattern' in msgspec.json.encode(schema):
+            _ = self.validator  # Python's patterns are not all JSON Schema's: refuse those now
+
+    @classmethod
+    def of(cls, source: Any, *, incoming: bool) -> Contract:
+        """Build from a JSON Schema or a type. Raises ConfigurationError if it cannot be used."""
+        try:
+            if not isinstance(source, Mapping | bool):
+                schema, convert = typeschema.describe(
+                    source, "validation" if incoming else "serialization"
+                )
+                lossy = typeschema.lossy_part(source)
+                return cls(schema, incoming=incoming, convert=convert, lossy=lossy)
+            if isinstance(source, bool):
+                source = {} if source else {"not": {}}
+            contract = cls(decode(encode(source)[0]), incoming=incoming)
+        except (TypeError, NameError, InvalidValue) as error:
+            raise ConfigurationError(str(error)) from error
+        _ = contract.validator  # a bad schema is refused now, not at the first call
+        return contract
+
+    @cached_property
+    def validator(self) -> Validator:
+        from .validation import Validator  # slow to import
+
+        return Validator(self.schema, self.incoming)
+
+    def dump(self, value: Any) -> tuple[bytes, Any]:
+        """`encode` a result in the form that the schema shows."""
+        if self._convert:
+            return encode_typed(value, self._convert)
+        return encode(value, lossy=bool(self.lossy))
+
+    def check_encoded(self, data: bytes, plain: Any) -> None:
+        """`check`, for what `encode` returned. It decodes `data` only if it must."""
+        try:
+            if self.validator.is_valid(plain):
+                return
+        except ValueError:
+            pass  # `plain` holds something that the validator cannot read, such as a UUID
+        self.validator.check(decode(data))
+
+    def load(self, value: Any) -> Any:
+        """Check plain `value`, and return it as the contract's type."""
+        self.validator.check(value)
+        try:
+            return self._convert(value) if self._convert else value
+        except msgspec.ValidationError as error:
+            raise InvalidValue(clip(str(error), 400)) from error
+
+
+def is_open(schema: Any) -> bool:
+    """Whether a contract leaves keys or types of its value unsaid."""
+    if not isinstance(schema, dict):
+        return schema is not False
+    parts = [p for k in ("properties", "$defs", "definitions") for p in schema.get(k, {}).values()]
+    parts += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    kind = schema.get("type", "")
+    if "array" in kind and "prefixItems" not in schema:
+        parts.append(schema.get("items", True))
+    if "object" in kind and not schema.get("properties"):
+        parts.append(schema.get("additionalProperties", True))
+    said = kind or parts or schema.keys() & {"$ref", "enum", "const"}
+    return not said or any(map(is_open, parts))

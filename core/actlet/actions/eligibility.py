@@ -1,0 +1,62 @@
+"""Which Actions a program may call, and for the others, why not."""
+
+import msgspec
+
+from .action import Action
+
+
+class Exclusion(msgspec.Struct, frozen=True):
+    """One reason that programs cannot call an Action. `code` is stable."""
+
+    action: str
+    code: str
+    reason: str
+    fix: str
+
+
+def exclusions(action: Action) -> list[Exclusion]:
+    """Empty if a program may call `action`."""
+    found = []
+
+    def exclude(code: str, reason: str, fix: str) -> None:
+        found.append(Exclusion(action.name, code, reason, fix))
+
+    if not action.expose_to_model:
+        exclude("not_exposed", "it is hidden from the model", "Set expose_to_model=True.")
+    if action.side_effect_level != "read":
+        exclude(
+            "not_read_only",
+            f"it is a {action.side_effect_level} Action, and programs only read",
+            'If it only reads, declare side_effect_level="read".',
+        )
+    if not action.replay_safe:
+        exclude(
+            "not_replay_safe",
+            "it is not declared replay-safe",
+            "If calling it twice does no harm, declare replay_safe=True.",
+        )
+    if action.approval_required:
+        exclude(
+            "approval_required",
+            "it needs approval, and a program cannot wait for one",
+            "Leave it as a direct call, or drop approval_required.",
+        )
+    if action.result_problem:
+        exclude(
+            "return_not_json",
+            "its return type has no JSON form",
+            f"Return a JSON type, dataclass, Struct or model ({action.result_problem}).",
+        )
+    elif action.result is None:
+        exclude(
+            "no_return_contract",
+            "it declares no return type",
+            "Annotate the return type, or pass returns=.",
+        )
+    elif action.result.lossy:
+        exclude(
+            "return_not_json",
+            f"its return type holds {action.result.lossy}, which JSON would change",
+            "Use lists, strings and string keys instead.",
+        )
+    return found

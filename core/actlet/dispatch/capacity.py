@@ -1,0 +1,189 @@
+"""What a runtime's runs share and must take turns at: places, threads and capped Actions.
+
+An Action that re-enters the runtime may be holding the very slot that its nested work needs.
+So nested work borrows its caller's slots instead of queueing behind them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from contextvars import ContextVar, copy_context
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import anyio
+import msgspec
+
+from ..actions.action import Action
+from ..errors import Overloaded
+from ..limits import Limits
+
+if TYPE_CHECKING:
+    from .calls import Call
+
+_SHUTTING_DOWN = "The runtime is shutting down and takes no new work."
+
+current_call: ContextVar[Call | None] = ContextVar("actlet_current_call", default=None)
+
+
+def enclosing_calls() -> tuple[Call, ...]:
+    """The calls, innermost first, whose functions are running the current code."""
+    call = current_call.get()
+    return () if call is None else tuple(c for c in (call, *call.enclosing) if c.lane is not None)
+
+
+def _guarded(func: Callable[[], Any]) -> Any:
+    try:
+        return func()
+    except StopIteration as error:  # a future cannot carry it, and would never settle
+        raise RuntimeError("The function raised StopIteration.") from error
+
+
+class Load(msgspec.Struct, frozen=True, kw_only=True):
+    """How busy a runtime is."""
+
+    runs: int = 0
+    queued_runs: int = 0
+    programs: int = 0
+    queued_programs: int = 0
+    refused: int = 0
+    """Runs and programs that found no place, since the runtime was made."""
+    idle_workers: int | None = None
+    """None unless a provider is in service and reports it."""
+
+
+class Places:
+    """So many places, and a bounded queue for them: first in, first out."""
+
+    def __init__(self, noun: str, size: int, queue_size: int, patience: float) -> None:
+        self._noun = noun
+        self._free = asyncio.Semaphore(size)
+        self._queue_size = queue_size
+        self._patience = patience
+        self.taken = 0
+        self.queued = 0
+        self.refused = 0
+        self.closed = False
+
+    async def take(self, nested: bool) -> None:
+        """Wait for a place, or raise Overloaded. Pair it with `release`."""
+        if not nested:
+            await (self._queue() if self._free.locked() else self._free.acquire())
+        self.taken += 1
+
+    def release(self, nested: bool) -> None:
+        self.taken -= 1
+        if not nested:
+            self._free.release()
+
+    async def _queue(self) -> None:
+        noun = self._noun
+        if self.queued >= self._queue_size:
+            self.refused += 1
+            raise Overloaded(
+                f"{self.taken} {noun} are running and {self.queued} are queued "
+                f"(max_{noun}, max_queued_{noun}); try again later."
+            )
+        self.queued += 1
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._free.acquire()
+        except TimeoutError:
+            self.refused += 1
+            raise Overloaded(
+                f"No place came free in {self._patience:g} s (max_{noun}, queue_timeout); "
+                "try again later."
+            ) from None
+        finally:
+            self.queued -= 1
+        if self.closed:
+            self._free.release()
+            raise Overloaded(_SHUTTING_DOWN)
+
+
+class Capacity:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._gates: WeakKeyDictionary[Action, asyncio.Semaphore] = WeakKeyDictionary()
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self.lanes: set[asyncio.Task[None]] = set()
+        """Every task that runs calls, also those that outlive their run."""
+        patience = limits.queue_timeout
+        self.runs = Places("runs", limits.max_runs, limits.max_queued_runs, patience)
+        self.programs = Places(
+            "programs", limits.max_programs, limits.max_queued_programs, patience
+        )
+        self._admitted = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._draining = False
+
+    def gate(self, call: Call, action: Action, size: int) -> asyncio.Semaphore:
+        """The semaphore that keeps `action` within its `max_concurrency`."""
+        for outer in call.enclosing:
+            if outer.action is action and outer.lane is not None:
+                outer.lent = outer.lent or asyncio.Semaphore(1)
+                return outer.lent
+        gate = self._gates.get(action)
+        if gate is None:
+            gate = self._gates[action] = asyncio.Semaphore(size)
+        return gate
+
+    def in_thread(self, call: Call, func: Callable[[], Any]) -> asyncio.Future[Any]:
+        depth = len(call.enclosing)  # each depth has its own threads
+        if depth not in self._threads:
+            self._threads[depth] = ThreadPoolExecutor(self._limits.max_threads, "actlet-action")
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._threads[depth], copy_context().run, _guarded, func)
+
+    def close(self) -> None:
+        """Cancel every call. A thread in an Action goes on, and Python waits for it at exit."""
+        for lane in [*self.lanes]:
+            lane.cancel()
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    @asynccontextmanager
+    async def admit(self, *, run: bool) -> AsyncIterator[None]:
+        """Hold this around a run, or around an `execute`, which queues only as a program."""
+        nested = bool(enclosing_calls())
+        if self._draining and not nested:
+            raise Overloaded(_SHUTTING_DOWN)
+        self._admitted += 1
+        self._idle.clear()
+        try:
+            if run:
+                await self.runs.take(nested)
+            try:
+                yield
+            finally:
+                if run:
+                    self.runs.release(nested)
+        finally:
+            self._admitted -= 1
+            if not self._admitted:
+                self._idle.set()
+
+    async def drain(self, timeout: float) -> bool:
+        self._draining = True
+        with anyio.move_on_after(timeout):
+            await self._idle.wait()
+        return self._idle.is_set()
+
+    def refuse_queued(self) -> None:
+        """What is still queued is refused as the places before it come free."""
+        self.runs.closed = self.programs.closed = True
+
+    def load(self, provider: object) -> Load:
+        runs, programs = self.runs, self.programs
+        return Load(
+            runs=runs.taken,
+            queued_runs=runs.queued,
+            programs=programs.taken,
+            queued_programs=programs.queued,
+            refused=runs.refused + programs.refused,
+            idle_workers=getattr(provider, "idle_workers", None),
+        )

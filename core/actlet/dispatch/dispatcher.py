@@ -1,0 +1,280 @@
+"""The one path from a request for a call to the user's function and back into the evidence."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from time import time
+from typing import Any
+
+import anyio
+import msgspec
+
+from ..actions.action import Action
+from ..actions.catalog import Lease
+from ..actions.signature import CallContext
+from ..errors import ActionError, InvalidValue
+from ..events import CallSettled, CallStarted, logger
+from ..jsonvalue import Json, clip, decode_bulk, encode
+from ..records import CallRecord, CallStatus
+from .calls import Call, Caller, Refusal
+from .capacity import current_call, enclosing_calls
+from .resolution import resolve
+from .retries import with_retries
+from .scheduler import Scheduler
+from .session import Policy, Session
+
+_MAX_MESSAGE_BYTES = 2000
+_CLEANUP_SECONDS = 1.0
+
+
+class Dispatcher:
+    """Runs the calls of one decision. Call `close` when the decision ends, however it ends."""
+
+    def __init__(self, session: Session, lease: Lease, caller: Caller, decision_id: str) -> None:
+        host = session.host
+        self._session = session
+        self._host = host
+        self._lease = lease
+        self._caller: Caller = caller
+        self._id = decision_id
+        self._parent = decision_id if caller == "program" else None
+        self._patience = host.limits.subcall_timeout
+        self._scheduler = Scheduler[Call](
+            self._dispatch,
+            self._expire,
+            cap=host.limits.max_parallel_subcalls,
+            patience=self._patience,
+            lanes=host.capacity.lanes,
+        )
+        self._active = 0
+        self.enclosing = enclosing_calls()
+        self.records: list[CallRecord] = []
+        self.peak_active = 0
+
+    def submit(
+        self,
+        name: str,
+        arguments: Json,
+        on_settled: Callable[[CallRecord], object],
+        positional: Json | None = None,
+    ) -> Call:
+        """Queue a call. `on_settled` is called exactly once, and never from inside `submit`."""
+        record = CallRecord(
+            f"{self._id}.{len(self.records) + 1}",
+            name,
+            msgspec.Raw(arguments),
+            time(),
+            self._parent,
+        )
+        self.records.append(record)
+        call = Call(record, on_settled, self.enclosing)
+        try:
+            action = resolve(self._lease.view, self._host.renderer, name, self._caller)
+            record.action, record.side_effect_level = action.name, action.side_effect_level
+            if positional or (action.binder.needs_binding and self._caller == "program"):
+                record.arguments_json = msgspec.Raw(action.binder.bind_json(positional, arguments))
+            call.action, call.exclusive = action, action.exclusive
+        except Refusal as refusal:
+            call.refusal = refusal
+        except ValueError as error:  # InvalidValue, or not JSON
+            call.refusal = Refusal("invalid_arguments", str(error))
+        self._scheduler.submit(call)
+        return call
+
+    def cancel(self, call: Call) -> None:
+        self._abort(call, "cancelled", "The call was cancelled.")
+
+    async def close(self) -> None:
+        """Cancel what has not settled, and give cancelled functions a moment to clean up."""
+        scheduler = self._scheduler
+        queued = [*scheduler.queue]
+        scheduler.close()
+        for call in (*queued, *scheduler.running):
+            self.cancel(call)
+        if lanes := [c.lane for c in scheduler.running if c.lane and c.interruptible]:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(lanes, timeout=_CLEANUP_SECONDS)
+
+    async def _dispatch(self, call: Call) -> None:
+        action, record, gate = call.action, call.record, None
+        try:
+            if action is None:
+                raise call.refusal
+            arguments = self._admit(call, action)
+            verdict = await self._ask(self._host.policy, call) if self._host.policy else None
+            if verdict:
+                self._check_again(call, action)
+            if not call.approved and (
+                verdict == "ask" or action.approval_required or (record.staged and not verdict)
+            ):
+                raise Refusal("needs_approval", "The call needs the host's approval.")
+            if action.max_concurrency:
+                waiting_for = self._host.capacity.gate(call, action, action.max_concurrency)
+                self._scheduler.allow(call, max(self._patience, action.timeout or 0))
+                await waiting_for.acquire()
+                gate = waiting_for
+                self._check_again(call, action)
+            if call.before_start:
+                self._scheduler.allow(call, self._patience)
+                await call.before_start(record)
+            if action.retry and action.replay_safe:
+                value = await with_retries(self._attempt, call, action, self._timeout(action))
+            else:
+                value = await self._attempt(call, action, arguments)
+            if not call.settled:
+                record.result_json = self._normalise(action, value)
+                self._session.succeeded.add(action.name)
+                self._settle(call, "ok")
+        except Refusal as refusal:
+            self._settle(call, refusal.status, refusal.message, refusal.__cause__)
+        except ActionError as error:
+            self._settle(call, "failed", str(error.message))
+        except BaseException as error:
+            # The text may hold secrets, so only the type crosses.
+            self._settle(call, "failed", type(error).__name__, error)
+            if isinstance(error, KeyboardInterrupt | GeneratorExit | asyncio.CancelledError):
+                raise
+        finally:
+            if gate:
+                gate.release()
+
+    def _check_again(self, call: Call, action: Action) -> None:
+        """After a wait, which may have swallowed a cancellation or seen the catalog change."""
+        if call.settled:
+            raise asyncio.CancelledError
+        self._check_lease(action)
+
+    def _check_lease(self, action: Action) -> None:
+        name = action.name
+        if (
+            self._host.catalog.get(name) is not action
+            and self._lease.view.actions.get(name) is action
+        ):
+            raise Refusal("unavailable", f"{name!r} was removed or replaced meanwhile.")
+
+    def _admit(self, call: Call, action: Action) -> dict[str, Any]:
+        """The checks that need no waiting. Returns the arguments as the function takes them."""
+        self._check_lease(action)
+        try:
+            arguments: dict[str, Any] = decode_bulk(call.record.arguments_json, action.binder.load)
+        except (InvalidValue, msgspec.DecodeError) as error:
+            raise Refusal("invalid_arguments", str(error)) from error.__cause__
+        for name in action.depends_on:
+            if name not in self._session.succeeded:
+                raise Refusal("blocked", f"{name!r} must succeed in this run first.")
+        if len(call.enclosing) > self._host.limits.max_nesting:
+            raise Refusal("blocked", "Actions re-entered the runtime deeper than max_nesting.")
+        return arguments
+
+    async def _ask(self, policy: Policy, call: Call) -> str:
+        call.phase = "policy"
+        self._scheduler.allow(call, self._patience)
+        try:
+            answer = policy(call.record, self._session.context)
+            verdict: str = await answer if inspect.isawaitable(answer) else answer
+            if verdict not in ("allow", "deny", "ask"):
+                raise TypeError(f'A policy answers "allow", "deny" or "ask", not {verdict!r}.')
+        except Exception:
+            logger.exception("The policy failed, so a call to %r is denied.", call.record.action)
+            verdict = "deny"
+        if verdict == "deny":
+            raise Refusal("denied", "The host's policy denied the call.")
+        call.phase = "waiting"
+        return verdict
+
+    async def _attempt(
+        self, call: Call, action: Action, arguments: dict[str, Any], slack: float = 0.0
+    ) -> Any:
+        if call.settled:  # something before this swallowed a cancellation
+            raise asyncio.CancelledError
+        record, session = call.record, self._session
+        for name in action.context_names:
+            key = call.idempotency_key or record.id
+            arguments[name] = CallContext(
+                session.context, key, session.run_id, record.id, session.owner
+            )
+        call.phase = "running"
+        record.attempts += 1
+        record.started_at = record.started_at or time()
+        self._scheduler.allow(call, self._timeout(action) + slack)
+        self._active += 1
+        if self._active > self.peak_active:
+            self.peak_active = self._active
+        token = current_call.set(call)
+        if session.emit.listeners:
+            session.emit(CallStarted, record, record.attempts)
+        try:
+            if action.is_async:
+                return await action.func(**arguments)
+            # A thread cannot be stopped, so its call keeps its slots until it returns.
+            call.interruptible = False
+            try:
+                value = await self._host.capacity.in_thread(
+                    call, lambda: None if call.settled else action.func(**arguments)
+                )
+            finally:
+                call.interruptible = True
+            return await value if inspect.isawaitable(value) and not call.settled else value
+        except ExceptionGroup as group:  # from a task group; a lone fault is judged as itself
+            error: Exception = group
+            while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
+        finally:
+            self._active -= 1
+            current_call.reset(token)
+
+    def _timeout(self, action: Action) -> float:
+        return action.timeout or self._patience
+
+    def _normalise(self, action: Action, value: object) -> msgspec.Raw:
+        contract, limit = action.result, self._host.limits.max_result_bytes
+        try:
+            data, plain = contract.dump(value) if contract else encode(value)
+            if len(data) > limit:
+                raise InvalidValue(f"it is {len(data):,} bytes; max_result_bytes is {limit:,}.")
+            if contract:
+                contract.check_encoded(data, plain)
+        except Exception as error:  # a serialiser or a computed field is host code too
+            why = error if isinstance(error, InvalidValue) else type(error).__name__
+            raise Refusal("invalid_result", f"It ran, but its result was refused: {why}") from error
+        return msgspec.Raw(data)
+
+    def _expire(self, call: Call) -> None:
+        if call.phase == "policy":
+            self._abort(call, "denied", "The host's policy did not answer in time.")
+        elif call.phase == "running" and call.action:
+            self._abort(call, "timeout", f"No result within {self._timeout(call.action):g} s.")
+        else:
+            self._abort(call, "timeout", "It did not start: other calls held its place too long.")
+
+    def _abort(self, call: Call, status: CallStatus, message: str) -> None:
+        if not call.settled:
+            self._settle(call, status, message)
+            self._scheduler.stop(call)
+
+    def _settle(
+        self,
+        call: Call,
+        status: CallStatus,
+        message: str | None = None,
+        cause: BaseException | None = None,
+    ) -> None:
+        if call.settled:
+            return
+        call.settled = True
+        record = call.record
+        record.status, record.ended_at = status, time()
+        if message is not None:
+            record.error = clip(message, _MAX_MESSAGE_BYTES)
+        if cause is not None:
+            record.detail = type(cause).__name__
+            with suppress(Exception):  # an exception with its own __getattr__ can break this
+                record.detail = clip("".join(traceback.format_exception(cause, limit=-20)), 16_000)
+        if self._session.emit.listeners:
+            self._session.emit(CallSettled, record, status)
+        call.on_settled(record)

@@ -1,0 +1,62 @@
+"""Try a replay-safe Action again after a transient fault."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from time import time
+from typing import Any
+
+from ..actions.action import Action
+from ..errors import ActionError
+from ..jsonvalue import clip, decode_bulk
+from ..records import Attempt
+from .calls import Call, Refusal
+
+Attempter = Callable[[Call, Action, dict[str, Any], float], Awaitable[Any]]
+
+
+async def with_retries(attempt: Attempter, call: Call, action: Action, timeout: float) -> Any:
+    import tenacity
+
+    retry = action.retry
+    assert retry is not None
+
+    def is_transient(error: BaseException) -> bool:
+        if call.settled:
+            return False
+        if isinstance(error, ActionError):
+            return error.transient
+        return isinstance(error, (Refusal, *retry.on))
+
+    started = 0.0
+
+    def note_retry(state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        told = error.message if isinstance(error, ActionError | Refusal) else type(error).__name__
+        call.record.retried += (Attempt(started, time(), clip(told, 200), state.upcoming_sleep),)
+
+    async def once() -> Any:
+        nonlocal started
+        started = time()
+        # The last attempt may have altered its arguments.
+        arguments = decode_bulk(call.record.arguments_json, action.binder.load)
+        # The dispatcher's deadline ends a call for good, so it must come after this one and the
+        # pause. A thread cannot be stopped, so a sync Action's timeout is final.
+        try:
+            async with asyncio.timeout(timeout if action.is_async else None) as limit:
+                return await attempt(call, action, arguments, 1.0 if action.is_async else 0.0)
+        except TimeoutError:
+            if limit.expired():
+                raise Refusal("timeout", f"No result within {timeout:g} s.") from None
+            raise
+        finally:
+            call.deadline += retry.max_delay
+
+    return await tenacity.AsyncRetrying(
+        stop=tenacity.stop_after_attempt(retry.attempts),
+        wait=tenacity.wait_random_exponential(
+            multiplier=retry.initial_delay, min=retry.initial_delay / 2, max=retry.max_delay
+        ),
+        retry=tenacity.retry_if_exception(is_transient),
+        before_sleep=note_retry,
+        reraise=True,
+    )(once)

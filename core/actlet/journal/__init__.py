@@ -1,0 +1,1 @@
+"""Keeping runs between rounds. Start with `interface`."""

@@ -1,0 +1,87 @@
+"""What a journal is. It keeps each run as named parts, and lets one holder at a time change it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from ..errors import UnknownRun
+from ..runs.state import RunState
+from .parts import assemble
+
+JournalStatus = Literal["running", "interrupted", "paused", "completed", "failed"]
+Changes = Mapping[str, bytes | None]
+"""Parts to set, and with None to delete. The core alone knows what is in them."""
+
+
+class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    request_id: str
+    owner: str | None
+    task: str
+    """Its start. It is empty for a plan that the host submitted."""
+    protocol: str
+    status: JournalStatus
+    """`interrupted` is a run that was left `running` and that nobody holds; it can be resumed."""
+    rounds: int
+    created_at: float
+    updated_at: float
+
+
+class Journal(ABC):
+    """Every method is atomic, and raises JournalError if the store fails.
+
+    A `holder` is a token that is new for each stretch of work on a run. Its hold must end with
+    its process. Calls take effect in the order that they were made, even if they are cancelled.
+    """
+
+    @abstractmethod
+    async def create(self, summary: RunSummary, parts: Changes, holder: str) -> str:
+        """Add a run, held, and return its id; or the id of the owner's run with that request id.
+
+        Raise Overloaded if there is no room, and RunConflict if that run was dropped for room.
+        """
+
+    @abstractmethod
+    async def claim(self, run_id: str, owner: str | None, holder: str) -> bool:
+        """Hold one of `owner`'s runs, unless somebody else does."""
+
+    @abstractmethod
+    async def save(self, summary: RunSummary, parts: Changes, holder: str) -> None:
+        """Change a run durably. Fail unless `holder` holds it."""
+
+    @abstractmethod
+    async def release(self, run_id: str, holder: str) -> None:
+        """End the hold, if `holder` has it. This never fails."""
+
+    @abstractmethod
+    async def load(self, run_id: str) -> Mapping[str, bytes]:
+        """A run's parts; none if there is no such run."""
+
+    @abstractmethod
+    async def runs(
+        self, *, limit: int = 50, owner: str | None = None, status: JournalStatus | None = None
+    ) -> list[RunSummary]:
+        """The newest runs, newest first; of every owner unless one is given."""
+
+    @abstractmethod
+    async def prune(self, before: float, *, unfinished: bool = False) -> int:
+        """Delete the runs that ended before a time, and count them.
+
+        With `unfinished`, also paused and interrupted runs that have not changed since then.
+        """
+
+    async def close(self) -> None:  # noqa: B027
+        """A runtime closes only a journal that it opened itself."""
+
+    async def read(self, run_id: str) -> RunState:
+        """A whole run as it was last recorded, whoever owns or holds it. Raises UnknownRun."""
+        if not (parts := await self.load(run_id)):
+            raise unknown_run(run_id)
+        return await asyncio.to_thread(assemble, parts)
+
+
+def unknown_run(run_id: str) -> UnknownRun:
+    return UnknownRun(f"The journal has no run {run_id!r} for this owner.")

@@ -1,0 +1,141 @@
+"""The default journal: in this process's memory, and bounded."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec.structs import replace
+
+from ..errors import JournalError, Overloaded, RunConflict
+from ..limits import MIB
+from ..runs.state import digest
+from .interface import Changes, Journal, JournalStatus, RunSummary
+from .parts import has_sent
+
+_MAX_SPENT = 100_000
+
+
+@dataclass(slots=True)
+class _Entry:
+    summary: RunSummary
+    holder: str | None
+    parts: dict[str, bytes] = field(default_factory=dict)
+    size: int = 0
+
+
+class MemoryJournal(Journal):
+    """Past either bound it forgets the oldest runs, those with a `request_id` last.
+
+    A paused or running run is never forgotten: if those alone fill it, it refuses new runs.
+    The id of a forgotten request that wrote is kept much longer, to refuse a repeat of it.
+    `max_bytes` leaves out running runs, so that one large run cannot turn others away.
+    """
+
+    def __init__(self, *, max_runs: int = 10_000, max_bytes: int = 128 * MIB) -> None:
+        self._max_runs = max_runs
+        self._max_bytes = max_bytes
+        self._entries: dict[str, _Entry] = {}
+        self._requests: dict[tuple[str | None, str], str] = {}
+        self._anonymous: OrderedDict[str, None] = OrderedDict()
+        self._named: OrderedDict[str, None] = OrderedDict()
+        self._spent: OrderedDict[str, float] = OrderedDict()
+        self._size = 0
+
+    async def create(self, summary: RunSummary, parts: Changes, holder: str) -> str:
+        request = (summary.owner, summary.request_id)
+        if request not in self._requests:
+            if self._spent and digest(*request) in self._spent:
+                raise RunConflict(
+                    f"The request {summary.request_id!r} has already run and written, but the "
+                    "journal has had to forget its result. It is not run again."
+                )
+            if not self._make_room(1):
+                raise Overloaded(
+                    "The journal is full of paused and running runs; resume or prune some, or "
+                    "pass journal= a path or a larger MemoryJournal."
+                )
+            self._requests[request] = summary.id
+            self._entries[summary.id] = _Entry(summary, holder)
+            await self.save(summary, parts, holder)
+        return self._requests[request]
+
+    async def claim(self, run_id: str, owner: str | None, holder: str) -> bool:
+        entry = self._entries.get(run_id)
+        if entry is None or entry.holder or entry.summary.owner != owner:
+            return False
+        entry.holder = holder
+        self._size -= entry.size
+        self._evictable(entry).pop(run_id, None)
+        return True
+
+    async def save(self, summary: RunSummary, parts: Changes, holder: str) -> None:
+        entry = self._entries.get(summary.id)
+        if entry is None or entry.holder != holder:
+            raise JournalError(f"The run {summary.id} is no longer held here.")
+        entry.summary = summary
+        for key, data in parts.items():
+            entry.size += len(data or b"") - len(entry.parts.pop(key, b""))
+            if data is not None:
+                entry.parts[key] = data
+
+    async def release(self, run_id: str, holder: str) -> None:
+        entry = self._entries.get(run_id)
+        if entry and entry.holder == holder:
+            entry.holder = None
+            self._size += entry.size
+            if entry.summary.status == "running":
+                entry.summary = replace(entry.summary, status="interrupted")
+            if entry.summary.status != "paused":
+                self._evictable(entry)[run_id] = None
+                if entry.size > self._max_bytes:  # it would push out every other, then itself
+                    self._evict(run_id)
+            self._make_room(0)
+
+    async def load(self, run_id: str) -> Mapping[str, bytes]:
+        return dict(self._entries[run_id].parts) if run_id in self._entries else {}
+
+    async def runs(
+        self, *, limit: int = 50, owner: str | None = None, status: JournalStatus | None = None
+    ) -> list[RunSummary]:
+        every = (entry.summary for entry in reversed(self._entries.values()))
+        found = (s for s in every if owner in (None, s.owner) and status in (None, s.status))
+        return [*islice(found, limit)]
+
+    async def prune(self, before: float, *, unfinished: bool = False) -> int:
+        old = [
+            run_id
+            for run_id, entry in self._entries.items()
+            if entry.summary.updated_at < before
+            and not entry.holder
+            and (unfinished or entry.summary.status in ("completed", "failed"))
+        ]
+        for run_id in old:
+            self._forget(run_id)
+        self._spent = OrderedDict((key, at) for key, at in self._spent.items() if at >= before)
+        return len(old)
+
+    def _evictable(self, entry: _Entry) -> OrderedDict[str, None]:
+        return self._anonymous if entry.summary.request_id == entry.summary.id else self._named
+
+    def _make_room(self, runs: int) -> bool:
+        while len(self._entries) + runs > self._max_runs or self._size > self._max_bytes:
+            if not (oldest_first := self._anonymous or self._named):
+                return False
+            self._evict(next(iter(oldest_first)))
+        return True
+
+    def _evict(self, run_id: str) -> None:
+        entry = self._entries[run_id]
+        summary = entry.summary
+        if summary.request_id != run_id and has_sent(entry.parts):
+            self._spent[digest(summary.owner, summary.request_id)] = summary.updated_at
+            if len(self._spent) > _MAX_SPENT:
+                self._spent.popitem(last=False)
+        self._forget(run_id)
+
+    def _forget(self, run_id: str) -> None:
+        entry = self._entries.pop(run_id)
+        self._size -= entry.size
+        self._evictable(entry).pop(run_id, None)
+        del self._requests[entry.summary.owner, entry.summary.request_id]

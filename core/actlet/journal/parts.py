@@ -1,0 +1,54 @@
+"""The stored form of a run: parts small enough that recording a step rewrites no other.
+
+`state`, `turn/<round>`, `step/<round>/<position>`, `call/<round>/<position>` and `buffer/<key>`
+each hold JSON, and none holds another.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from ..errors import JournalError
+from ..plans.steps import StepState
+from ..records import CallRecord
+from ..runs.decisions import Turn
+from ..runs.state import RunState, dump
+
+
+def encode_part(value: object) -> bytes | None:
+    if isinstance(value, RunState):
+        value = replace(value, history=[], buffer={})
+    elif isinstance(value, Turn):
+        result = value.result and replace(value.result, calls=[])
+        value = [len(value.steps), len(value.calls), replace(value, steps=[], result=result)]
+    return None if value is None else dump(value)
+
+
+def has_sent(parts: Mapping[str, bytes]) -> bool:
+    """Whether the run has made a call that must not be repeated."""
+    steps = (data for key, data in parts.items() if key.startswith("step/"))
+    return any(msgspec.json.decode(data, type=StepState).sent for data in steps)
+
+
+def assemble(parts: Mapping[str, bytes]) -> RunState:
+    """Raises JournalError unless the parts make a whole run."""
+    turn_of = msgspec.json.Decoder(tuple[int, int, Turn]).decode
+    step_of = msgspec.json.Decoder(StepState).decode
+    call_of = msgspec.json.Decoder(CallRecord).decode
+    try:
+        state = RunState.from_json(parts["state"])
+        rounds = {key.split("/")[1] for key in parts if key.startswith(("turn/", "step/"))}
+        for number in range(1, 1 + len(rounds)):
+            steps, calls, turn = turn_of(parts[f"turn/{number}"])
+            turn.steps = [step_of(parts[f"step/{number}/{i}"]) for i in range(steps)]
+            # Calls are added without rewriting their turn.
+            calls = max([calls, *(s.call + 1 for s in turn.steps if s.call is not None)])
+            turn.calls.extend(call_of(parts[f"call/{number}/{i}"]) for i in range(calls))
+            state.history.append(turn)
+    except (KeyError, ValueError) as error:
+        raise JournalError(f"The stored run is corrupt: {error!r}") from error
+    for key, value in parts.items():
+        if key.startswith("buffer/"):
+            state.buffer[key.removeprefix("buffer/")] = msgspec.Raw(value)
+    return state

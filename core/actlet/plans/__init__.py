@@ -1,0 +1,1 @@
+"""Running steps as a graph, with writes at most once. Start with `graph`."""

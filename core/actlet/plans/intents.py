@@ -1,0 +1,67 @@
+"""Read intents, the JSON form of a plan's steps, whether a model or the host wrote them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from ..errors import InvalidValue
+from ..jsonvalue import clip, encode
+from ..records import StagedCall
+from .steps import Step
+
+_HOSTS_OWN = ("request_id", "step_id")
+
+
+class _Intent(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, tag_field="intent_type"):
+    id: str = ""
+    params: dict[str, Any] = {}
+    depends_on: tuple[str, ...] = ()
+    when: dict[str, Any] | None = None
+    show: bool = False
+
+
+class _ToolCall(_Intent, tag="tool_call"):
+    tool_name: str
+
+
+class _Task(_Intent, tag="task"):
+    task_description: str
+
+
+class _Human(_Intent, tag="human"):
+    ask_user: str
+
+
+def read_intents(intents: Iterable[Mapping[str, Any] | StagedCall]) -> list[Step]:
+    """Raises InvalidValue, naming the intent. Only their form is checked here."""
+    if isinstance(intents, str | bytes | Mapping) or not isinstance(intents, Iterable):
+        raise InvalidValue(f"The intents are a list, not {type(intents).__name__}.")
+    steps = []
+    for number, intent in enumerate(intents, 1):
+        try:
+            steps.append(_read(intent))
+        except (msgspec.ValidationError, InvalidValue) as error:
+            raise InvalidValue(f"Intent {number}: {clip(str(error), 400)}") from None
+    return steps
+
+
+def _read(given: Any) -> Step:
+    if isinstance(given, StagedCall):
+        return Step(given.action, {"$literal": given.arguments}, staged=True)
+    plain = encode(given)[1]
+    if isinstance(plain, dict):
+        # Models fill unused fields with null, and an identity is never theirs to choose.
+        plain = {k: v for k, v in plain.items() if v is not None and k not in _HOSTS_OWN}
+    intent = msgspec.convert(plain, _ToolCall | _Task | _Human)
+    common: dict[str, Any] = {
+        "id": intent.id,
+        "after": intent.depends_on,
+        "when": intent.when,
+        "show": intent.show,
+    }
+    if isinstance(intent, _ToolCall):
+        return Step(intent.tool_name, intent.params, **common)
+    if isinstance(intent, _Task):
+        return Step("", intent.params, kind="task", text=intent.task_description, **common)
+    return Step("", intent.params, kind="human", text=intent.ask_user, **common)

@@ -1,0 +1,100 @@
+"""What a model is told of a turn's steps, within one budget however many there are."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from ..buffer import Buffer
+from ..jsonvalue import clip, decode
+from ..programs.feedback import call_feedback, show_value
+from ..runs.decisions import Question, Turn
+from .steps import Step, StepState
+
+_MIN_SHARE = 300
+"""Less than this says nothing of a large value, so later steps are left out instead."""
+
+
+def report(turn: Turn, buffer: Buffer, budget: int) -> None:
+    """Fill in the feedback of a turn whose steps have all ended."""
+    if isinstance(turn.decision, Question):
+        answer = turn.value(turn.steps[0])
+        text = decode(answer)
+        turn.feedback = clip(text if isinstance(text, str) else bytes(answer).decode(), budget)
+    elif turn.as_plan:
+        turn.feedback = _overview(turn, buffer, budget)
+    elif turn.feedback:  # a program's, which left room for what it staged
+        staged = _overview(turn, buffer, budget - len(turn.feedback.encode()) - 16)
+        turn.feedback = f'{{"staged":{staged},{turn.feedback[1:]}'
+    else:
+        share = _share([_size(turn, step) for step in turn.steps], budget)
+        turn.step_feedback = [_direct(turn, step, buffer, share) for step in turn.steps]
+
+
+def _direct(turn: Turn, step: StepState, buffer: Buffer, room: int) -> str:
+    if step.call is not None and (record := turn.calls[step.call]).ok:
+        return call_feedback(record, buffer, room)
+    return clip(msgspec.json.encode(_entry(turn, step, buffer, room)).decode(), room)
+
+
+def _overview(turn: Turn, buffer: Buffer, budget: int) -> str:
+    """Failures come first but leave room for results; within each group, what fits whole."""
+    steps, room = turn.steps, budget - 160
+    hidden = {i for i, step in enumerate(turn.plan) if _is_intermediate(step, steps[i])}
+    failed = [i for i, step in enumerate(steps) if step.status == "failed"]
+    results = [i for i, step in enumerate(steps) if step.status == "ok" and i not in hidden]
+    skipped = [i for i, step in enumerate(steps) if step.status == "skipped"]
+    entries: dict[int, Any] = {}
+    groups = [group for group in (failed, results, skipped, sorted(hidden)) if group]
+    for group in groups:
+        kept = 0 if group is groups[-1] else room // (2 if group is failed else 8)
+        sizes = [_size(turn, steps[i]) + len(steps[i].label) for i in group]
+        share = max(_share(sizes, room - kept), min(_MIN_SHARE, room - kept))
+        for _, index in sorted(zip(sizes, group, strict=True), key=lambda s: s[0] > share):
+            step = steps[index]
+            if index in hidden:
+                entry = {"status": "ok", "bytes_not_shown": len(turn.value(step))}
+            else:
+                entry = _entry(turn, step, buffer, share - len(step.label))
+            cost = len(msgspec.json.encode({step.label: entry}))
+            if cost > room - kept:
+                break
+            room -= cost
+            entries[index] = entry
+    shown: dict[str, Any] = {"steps": {steps[i].label: entries[i] for i in sorted(entries)}}
+    if len(entries) < len(steps):
+        shown["not_listed"] = Counter(s.status for i, s in enumerate(steps) if i not in entries)
+    return clip(msgspec.json.encode(shown).decode(), max(budget, 0))
+
+
+def _is_intermediate(step: Step, state: StepState) -> bool:
+    return state.status == "ok" and state.used and not step.show and step.kind != "human"
+
+
+def _entry(turn: Turn, step: StepState, buffer: Buffer, room: int) -> dict[str, Any]:
+    record = None if step.call is None else turn.calls[step.call]
+    if step.status == "skipped":
+        return {"status": "skipped", "reason": step.reason}
+    if step.status == "failed":
+        status = record.status if record and record.error == step.reason else "failed"
+        return {"status": status, "error": clip(step.reason, max(room - 64, 8))}
+    entry: dict[str, Any] = {"status": "ok"}
+    if note := step.reason or (record and not record.ok and "The host confirmed it."):
+        entry["note"] = note
+    # A plan's results are in the buffer already, each under its step's id.
+    room -= 48 + len(note or "")
+    return entry | show_value("result", turn.value(step), None if turn.as_plan else buffer, room)
+
+
+def _size(turn: Turn, step: StepState) -> int:
+    return len(turn.value(step)) + len(step.reason.encode()) + 72
+
+
+def _share(sizes: list[int], budget: int) -> int:
+    """The most that each may take, so that the small are whole and the large split the rest."""
+    for done, size in enumerate(sorted(sizes)):
+        share = budget // (len(sizes) - done)
+        if size > share:
+            return share
+        budget -= size
+    return max(sizes, default=0)

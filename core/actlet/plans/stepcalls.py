@@ -1,0 +1,199 @@
+"""Make the calls of a turn's steps through the dispatcher, each write at most once.
+
+With a journal, a write is recorded just before its function is entered. With none, the caller
+keeps the state: a write is announced by one step of the run and made by the next, so the state
+that was kept in between names every write that may have happened.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from ..actions.action import Action
+from ..actions.catalog import Lease, View
+from ..dispatch.calls import Caller, Refusal
+from ..dispatch.dispatcher import Dispatcher
+from ..dispatch.resolution import resolve
+from ..dispatch.session import Session
+from ..errors import InvalidValue, JournalError
+from ..journal.recording import Recorder
+from ..jsonvalue import canonical, check_size, decode
+from ..records import CallRecord
+from ..runs.decisions import Turn
+from ..runs.pauses import DENIED
+from ..runs.state import RunState
+from .steps import Pending, Step, StepState, StepStatus
+from .writes import ask_outcome, identity, is_journalled, is_unknown, pending_id
+
+_REPEATED = "An identical call has already been made in this run."
+_REFUSED = "An identical call has already been denied in this run."
+
+
+class StepCalls:
+    def __init__(
+        self,
+        state: RunState,
+        turn: Turn,
+        session: Session,
+        lease: Lease,
+        caller: Caller,
+        recorder: Recorder | None,
+        report: Callable[[int, StepStatus, str], None],
+    ) -> None:
+        self._state = state
+        self._turn = turn
+        self._host = session.host
+        self._view = lease.view
+        self._caller: Caller = caller
+        self._recorder = recorder
+        self._report = report
+        self._may_write = session.may_write
+        self._held_back: set[int] = set()
+        self._dispatcher = Dispatcher(session, lease, caller, f"{state.id}.{turn.number}")
+        self._dispatcher.records = turn.calls
+        self._active = 0
+        self._closing = False
+        self._failure: JournalError | None = None
+        self._announced: set[int] = set()
+        for index, step in enumerate(turn.steps):
+            if step.status == "running" and step.sent is not None:
+                step.status, step.sent = "waiting", None
+                self._announced.add(index)
+        self._must_ask = dict(_earlier_calls(state, lease.view))
+        self._kept = turn.result_bytes
+        self._room = self._host.limits.max_parallel_subcalls
+        self.deferred = False
+        """Some write is left for the next step of the run."""
+        self.unsaved = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._active or self.unsaved)
+
+    def start(self, index: int, step: Step, arguments: bytes) -> None:
+        """Raises InvalidValue if the call cannot even be offered to the dispatcher."""
+        state = self._turn.steps[index]
+        check_size(arguments, "Its arguments' JSON", "max_argument_bytes", self._host.limits)
+        if not arguments.startswith(b"{"):
+            raise InvalidValue("Its params must be an object.")
+        action = self._action(state, step)
+        journalled = action is not None and is_journalled(action)
+        exact = canonical(decode(arguments)).decode() if journalled or state.approved else ""
+        approved = state.approved == exact
+        if action and not self._recorder and self._must_announce(index, action, approved):
+            return self._announce(index, action, exact)
+        call = self._dispatcher.submit(
+            state.action or step.action, arguments, partial(self._settled, index)
+        )
+        call.approved, call.record.staged = approved, step.staged
+        call.before_start = self._check_room
+        if action and journalled:
+            call.idempotency_key = self._state.idempotency_key(self._turn, index, exact)
+            call.before_start = partial(self._before_start, index, action, exact)
+        state.call = len(self._turn.calls) - 1
+        self._active += 1
+        self._report(index, "running", "")
+
+    async def catch_up(self) -> None:
+        """Record the writes that have ended. Raises JournalError if any record has failed."""
+        if self._failure:
+            raise self._failure
+        unsaved, self.unsaved = self.unsaved, False
+        await (self._recorder.flush() if unsaved and self._recorder else asyncio.sleep(0))
+
+    async def close(self) -> None:
+        self._closing = True
+        await self._dispatcher.close()
+
+    def _action(self, state: StepState, step: Step) -> Action | None:
+        """None if the name is unknown, as the dispatcher will now say."""
+        name = state.action or step.action
+        try:
+            action = resolve(self._view, self._host.renderer, name, self._caller)
+        except Refusal:
+            return None
+        if action.revision != state.revision:
+            raise InvalidValue(f"{name!r} has changed since this was planned.")
+        return action
+
+    def _must_announce(self, index: int, action: Action, approved: bool) -> bool:
+        will_ask = action.approval_required and not approved
+        return not (action.replay_safe or will_ask or index in self._announced)
+
+    def _announce(self, index: int, action: Action, exact: str) -> None:
+        """Announce no more than can run at once, since a crash leaves them all in doubt."""
+        self.deferred = True
+        if self._room > 0:
+            self._room = 0 if action.exclusive else self._room - 1
+            self._turn.steps[index].sent = exact
+            self._report(index, "running", "")
+
+    async def _check_room(self, _: CallRecord) -> None:
+        """Results stay in memory as evidence, so a plan has the same bound as a program."""
+        if self._kept > (limit := self._host.limits.max_transfer_bytes):
+            raise Refusal(
+                "blocked", f"Earlier steps returned more than max_transfer_bytes ({limit:,})."
+            )
+
+    async def _before_start(
+        self, index: int, action: Action, exact: str, record: CallRecord
+    ) -> None:
+        step = self._turn.steps[index]
+        await self._check_room(record)
+        if self._may_write and not await self._may_write():
+            self._held_back.add(index)
+            self.deferred = True
+            raise Refusal("cancelled", "The host held the call back.")
+        if action.side_effect_level != "read" and self._caller != "host":
+            same = identity(action, exact)
+            if same in self._must_ask and step.approved != exact:
+                raise Refusal("needs_approval", self._must_ask[same])
+            if not action.replay_safe:
+                self._must_ask[same] = _REPEATED
+        if not action.replay_safe:
+            step.sent = exact
+        step.approved = None
+        if self._recorder:
+            self._recorder.note_step(self._turn, index, {})
+            try:
+                if self._failure:
+                    raise self._failure
+                await self._recorder.flush()
+            except JournalError as error:
+                self._failure = error
+                raise Refusal("cancelled", "The journal could not record the call.") from None
+
+    def _settled(self, index: int, record: CallRecord) -> None:
+        step, error = self._turn.steps[index], record.error or ""
+        self._active -= 1
+        if not record.attempts:
+            step.sent = None
+        elif step.sent or record.side_effect_level != "read":
+            self.unsaved = True
+        if record.ok:
+            self._kept += len(record.result_json)
+            step.approved = None
+            self._report(index, "ok", "")
+        elif record.status == "needs_approval":
+            step.pending = Pending(pending_id(), "approval", error, record.action, record.arguments)
+            self._report(index, "paused", "")
+        elif step.sent and record.side_effect_level != "read" and is_unknown(record):
+            step.pending = ask_outcome(self._state, self._turn, index, error)
+            self._report(index, "paused", "")
+        elif index in self._held_back or (
+            record.status == "cancelled" and not step.sent and (self._closing or self._failure)
+        ):
+            self._report(index, "waiting", "")
+        else:
+            self._report(index, "failed", error)
+
+
+def _earlier_calls(state: RunState, view: View) -> Iterator[tuple[tuple[str, bytes], str]]:
+    """The calls that a model may not make again unasked, each with the reason."""
+    for turn in state.history:
+        for step in turn.steps:
+            action = view.actions.get(step.action)
+            if action and step.sent:
+                yield identity(action, step.sent), _REPEATED
+            elif action and step.reason == DENIED and step.call is not None:
+                yield identity(action, turn.calls[step.call].arguments_json), _REFUSED

@@ -1,0 +1,74 @@
+"""A step of a plan, how far it has come, and what it waits for from the host."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..jsonvalue import NULL
+
+StepStatus = Literal["waiting", "running", "paused", "ok", "failed", "skipped"]
+UNFINISHED = frozenset(("waiting", "running", "paused"))
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """By default, one direct call. `id` is the planner's label; identity comes from the host."""
+
+    action: str
+    arguments: dict[str, Any] = {}
+    id: str = ""
+    kind: Literal["tool_call", "task", "human"] = "tool_call"
+    text: str = ""
+    """The sub-goal of a `task`, or the question of a `human` step. Neither has an `action`."""
+    after: tuple[str, ...] = ()
+    """The ids of steps that must succeed first."""
+    when: dict[str, Any] | None = None
+    """A condition on an earlier result."""
+    show: bool = False
+    """Show the model the result even though a later step uses it."""
+    staged: bool = False
+
+
+class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a paused run needs: an `approval`, the answer to a `question`, or a write's `outcome`.
+
+    `id` is new for each pause, so a reply can never apply to another.
+    """
+
+    id: str
+    kind: Literal["approval", "question", "outcome"]
+    message: str
+    """The question, or why the call waits."""
+    action: str | None = None
+    arguments: dict[str, Any] = {}
+    idempotency_key: str | None = None
+    """What the Action was given, if the outcome is unknown."""
+
+
+class StepState(msgspec.Struct, omit_defaults=True, gc=False):
+    label: str
+    """The step's `id`, or one that the host made up."""
+    action: str = ""
+    """The name in the catalog, whatever the planner called it."""
+    revision: str = ""
+    """Of the Action when the step was planned."""
+    upstream: tuple[int, ...] = ()
+    """The steps that it waits for, by position."""
+    awaits: tuple[str, ...] = ()
+    """Actions in its `depends_on`; it waits for every step that calls one of them."""
+    used: bool = False
+    """A later step takes its result."""
+    status: StepStatus = "waiting"
+    reason: str = ""
+    call: int | None = None
+    """The position of its latest call in the turn's `result.calls`."""
+    value: msgspec.Raw = NULL
+    """Its result, if that came from a person, a sub-goal or the host and not from a call."""
+    pending: Pending | None = None
+    approved: str | None = None
+    """The canonical arguments that the host approved, until the call starts."""
+    sent: str | None = None
+    """The canonical arguments of a call that must not be repeated, once it may have started."""
+    goal: str = ""
+    """A running `task` as its planner is given it."""
+    unreported: bool = False
+    """It changed while no graph was running, so its event is still due."""

@@ -1,0 +1,180 @@
+"""Check a turn's plan as a whole, and find what each step waits for. Nothing runs here."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from ..actions.action import Action
+from ..actions.catalog import View
+from ..dispatch.calls import Caller, Refusal
+from ..dispatch.resolution import resolve
+from ..dispatch.session import Session
+from ..errors import InvalidValue
+from ..jsonvalue import check_size, clip, decode, encode
+from ..runs.decisions import Turn
+from ..runs.state import RunState
+from .conditions import condition_parts
+from .references import Path, check_against, substitute
+from .results import Results
+from .steps import Step, StepState
+
+STEPS_PER_SLICE = 128
+"""How many steps are handled before the event loop gets a turn."""
+
+_MAX_PROBLEMS = 8
+_MAX_LABEL = 200
+_ASK = ". If only the user knows a value, ask for it with a human intent."
+_CONDITIONAL = {"then", "else", "dependentSchemas", "dependencies"}
+
+
+class Wiring:
+    def __init__(
+        self, state: RunState, turn: Turn, session: Session, view: View, caller: Caller
+    ) -> None:
+        self._turn = turn
+        self._plan = turn.plan
+        self._session = session
+        self._limits = session.host.limits
+        self._view = view
+        self._caller: Caller = caller
+        self._depth = state.depth(turn.parent)
+        self._earlier = Results(state, turn, session)
+        self._states: list[StepState] = []
+        self._actions: dict[int, Action] = {}
+        self._callers: dict[str, list[int]] = defaultdict(list)
+        self._labels: dict[str, int] = {}
+        self._problems: list[str] = []
+
+    async def wire(self) -> list[StepState]:
+        """Raises InvalidValue with the first few problems."""
+        limit = self._limits.max_subcalls
+        if len(self._plan) > limit:
+            raise InvalidValue(f"There are more than max_subcalls ({limit:,}) steps.")
+        for check in (self._name, self._connect):
+            for index, step in enumerate(self._plan):
+                try:
+                    check(index, step)
+                except (InvalidValue, Refusal) as error:
+                    label = clip(self._states[index].label, 100)
+                    self._problems.append(f"Step {label!r}: {error}")
+                if len(self._problems) >= _MAX_PROBLEMS:
+                    raise InvalidValue("\n".join([*self._problems, "There may be more problems."]))
+                if index % STEPS_PER_SLICE == STEPS_PER_SLICE - 1:
+                    await asyncio.sleep(0)
+        if len(self._plan) > STEPS_PER_SLICE:
+            await asyncio.to_thread(self._find_cycle)
+        else:
+            self._find_cycle()
+        if self._problems:
+            raise InvalidValue("\n".join(self._problems))
+        return self._states
+
+    def _name(self, index: int, step: Step) -> None:
+        state = StepState(step.id or f"step_{self._turn.number}_{index + 1}")
+        self._states.append(state)
+        if self._labels.setdefault(state.label, index) != index and self._turn.as_plan:
+            raise InvalidValue("Two steps have this id.")
+        if len(state.label) > _MAX_LABEL and self._turn.as_plan:
+            raise InvalidValue(f"An id is at most {_MAX_LABEL} characters.")
+        if step.kind != "tool_call":
+            return
+        try:
+            action = resolve(self._view, self._session.host.renderer, step.action, self._caller)
+        except Refusal:
+            if self._turn.as_plan:
+                raise
+            return  # the dispatcher refuses it, and the other calls run
+        state.action, state.revision = action.name, action.revision
+        self._actions[index] = action
+        self._callers[action.name].append(index)
+
+    def _connect(self, index: int, step: Step) -> None:
+        state, upstream, holes = self._states[index], set[int](), list[Path]()
+
+        def link(source: Path) -> int | None:
+            found = self._labels.get(str(source[0]))
+            if found is None:
+                self._earlier.read(source)
+                return None
+            if action := self._actions.get(found):
+                check_against(action.returns, source)
+            upstream.add(found)
+            return found
+
+        def note(source: Path, place: Path) -> None:
+            holes.append(place)
+            if (found := link(source)) is not None:
+                self._states[found].used = True
+
+        stem = state.label.replace("[", ".").partition(".")[0]
+        if self._turn.as_plan and stem != state.label:
+            if stem in self._labels or self._earlier.key(stem):
+                raise InvalidValue(f"Its id reads as a part of {stem!r}; choose another.")
+        encoded = encode([step.arguments, step.when, step.text])[0]
+        check_size(encoded, "Its JSON", "max_argument_bytes", self._limits)
+        arguments, when, _ = decode(encoded)
+        for label in step.after:
+            link((label,))
+        if when is not None:
+            substitute(condition_parts(when), lambda source, _: link(source))
+        if self._turn.as_plan:
+            arguments = substitute(arguments, note)
+            if not isinstance(arguments, dict) and () not in holes:
+                raise InvalidValue("Its params must be an object.")
+        action = self._actions.get(index)
+        state.awaits = self._prerequisites(action, upstream) if action else ()
+        state.upstream = tuple(sorted(upstream))
+        if action and self._turn.as_plan:
+            try:
+                _check_arguments(action, arguments, holes)
+            except InvalidValue as error:
+                missing = () not in holes and set(action.binder.required).difference(arguments)
+                raise InvalidValue(f"{error}{_ASK if missing else ''}") from None
+        if step.kind != "tool_call" and not step.text.strip():
+            raise InvalidValue("Its question or task is empty.")
+        if step.kind == "task" and self._depth >= self._limits.max_task_depth:
+            raise InvalidValue("Tasks nest no deeper (max_task_depth); plan its calls here.")
+
+    def _prerequisites(self, action: Action, upstream: set[int]) -> tuple[str, ...]:
+        """Add the edges of `depends_on`. One to many steps is kept by name, to stay linear."""
+        awaits = []
+        given = {self._states[index].action for index in upstream}
+        for name in dict.fromkeys(action.depends_on):
+            callers = self._callers.get(name, ())
+            if name in given:  # the step has said which one it needs
+                continue
+            if len(callers) > 1:
+                awaits.append(name)
+            elif callers:
+                upstream.add(callers[0])
+            elif self._turn.as_plan and name not in self._session.succeeded:
+                raise InvalidValue(f"{action.name!r} needs {name!r} first; add a step for it.")
+        return tuple(awaits)
+
+    def _find_cycle(self) -> None:
+        edges: dict[int | str, Iterable[int | str]] = {
+            index: (*state.upstream, *state.awaits) for index, state in enumerate(self._states)
+        }
+        edges |= {name: self._callers[name] for s in self._states for name in s.awaits}
+        try:
+            TopologicalSorter(edges).prepare()
+        except CycleError as error:
+            labels = (self._states[n].label for n in error.args[1] if isinstance(n, int))
+            cycle = clip(" -> ".join(labels), 400)
+            self._problems.append(f"These steps wait for each other in a cycle: {cycle}.")
+
+
+def _check_arguments(action: Action, arguments: Any, holes: list[Path]) -> None:
+    """Check all that does not depend on a reference. The dispatcher checks the rest."""
+    if not holes:
+        action.binder.load(arguments)
+    elif () not in holes:
+        action.binder.check_names(arguments)
+        unknown = {hole[:length] for hole in holes for length in range(len(hole) + 1)}
+        for error in action.arguments.validator.errors(arguments):
+            if tuple(error.instance_path) not in unknown and not _CONDITIONAL.intersection(
+                error.schema_path
+            ):
+                raise InvalidValue(action.arguments.validator.explain(error))

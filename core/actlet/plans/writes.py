@@ -1,0 +1,76 @@
+"""At most once: which calls must not be repeated, and what is known after one goes wrong."""
+
+import os
+import re
+
+from ..actions.action import Action
+from ..jsonvalue import Json, canonical, decode, decode_whole
+from ..records import CallRecord
+from ..runs.decisions import Turn
+from ..runs.state import RunState
+from .steps import Pending
+
+# Client libraries share no base class for these, but they do share the words. In a traceback, the
+# name of each cause and of each member of a group starts a line.
+_CUT_OFF = re.compile(
+    r"^(?: +\| )?[\w.<>]*(?:Timeout|Connection|Disconnect|BrokenPipe|ReadError|WriteError"
+    r"|IncompleteRead|RemoteProtocol|Cancelled|KeyboardInterrupt)",
+    re.MULTILINE,
+)
+
+
+def is_journalled(action: Action) -> bool:
+    return action.side_effect_level != "read" or not action.replay_safe
+
+
+def identity(action: Action, arguments: str | Json) -> tuple[str, bytes]:
+    """Equal for calls that differ only in writing 5 as 5.0, or in spelling out a default."""
+    declared = action.parameters.get("properties", {}).items()
+    defaults = {k: v["default"] for k, v in declared if isinstance(v, dict) and "default" in v}
+    return action.name, canonical(decode_whole(canonical(defaults)) | decode_whole(arguments))
+
+
+def is_unknown(record: CallRecord) -> bool:
+    """Whether a call that was entered ended with no word on whether it took effect."""
+    if record.status == "failed":
+        return bool(record.detail and _CUT_OFF.search(f"{record.error}\n{record.detail}"))
+    return record.status in ("timeout", "cancelled")
+
+
+def pending_id() -> str:
+    return os.urandom(6).hex()
+
+
+def ask_outcome(state: RunState, turn: Turn, index: int, cause: str) -> Pending:
+    step = turn.steps[index]
+    assert step.sent is not None
+    return Pending(
+        pending_id(),
+        "outcome",
+        f"It may or may not have taken effect: {cause}",
+        step.action,
+        decode(step.sent),
+        state.idempotency_key(turn, index, step.sent),
+    )
+
+
+def recover(state: RunState) -> None:
+    """Settle what was under way when the process that last held `state` stopped."""
+    cause = "The run was interrupted."
+    for turn, index, step in state.open_steps():
+        if step.status != "running" or step.goal:
+            continue
+        record = None if step.call is None else turn.calls[step.call]
+        if record and record.status == "pending":
+            record.status, record.error = "cancelled", cause
+            record.attempts = max(record.attempts, int(step.sent is not None))
+        else:
+            record = None
+        step.unreported = True
+        if step.sent is None:
+            step.status = "waiting"
+        elif record and record.side_effect_level == "read":
+            step.status, step.reason = "failed", f"{cause} The call is not replay-safe."
+        else:
+            step.status, step.approved = "paused", None
+            step.pending = ask_outcome(state, turn, index, cause)

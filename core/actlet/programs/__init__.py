@@ -1,0 +1,1 @@
+"""Running a program in a sandbox. Start with `running`."""

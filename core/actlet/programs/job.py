@@ -1,0 +1,176 @@
+"""A job: one program as its provider sees it, and the worker's only way back into the host.
+
+Everything that a provider passes in comes from an untrusted worker, and is checked here.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from ..actions.action import MAX_NAME_LENGTH
+from ..actions.catalog import View
+from ..dispatch.calls import Call, Refusal
+from ..dispatch.dispatcher import Dispatcher
+from ..dispatch.resolution import resolve_staged
+from ..dispatch.session import Session
+from ..errors import InvalidValue
+from ..jsonvalue import Json, check_size, decode_bulk
+from ..records import CallRecord, StagedCall
+from .preflight import Outline, review
+from .provider import ProgramFailed
+
+_as_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class Job:
+    """Any method may raise ProgramFailed: kill the worker and let it through."""
+
+    def __init__(
+        self, source: str, inputs: bytes, session: Session, view: View, dispatcher: Dispatcher
+    ) -> None:
+        self.source = source
+        self.inputs = inputs
+        """A JSON object."""
+        self.limits = session.host.limits
+        self.wrapper_bytes: int | None = None
+        """Set this to the bytes that the provider sent around the program, if it knows."""
+        self.staged: list[StagedCall] = []
+        self.stored = 0
+        self._session = session
+        self._view = view
+        self._dispatcher = dispatcher
+        self._logs = bytearray()
+        self._transferred = 0
+        self._staged_elements = 0
+
+    @property
+    def buffer(self) -> Mapping[str, Json]:
+        return self._session.buffer.values
+
+    @property
+    def logs(self) -> str:
+        limit = self.limits.max_log_bytes
+        text = self._logs.decode(errors="replace")
+        data = text.encode()
+        if len(data) <= limit:
+            return text
+        mark = f"\n[output cut at {limit:,} bytes]"[:limit]
+        return data[: limit - len(mark)].decode(errors="ignore") + mark
+
+    def preflight(self, outline: Outline) -> None:
+        """Check what the source shows against the catalog. Call this before any `submit`."""
+        review(outline, self._view, self._session.host.renderer)
+
+    def submit(
+        self,
+        name: str,
+        keywords: Json,
+        on_settled: Callable[[CallRecord], object],
+        positional: Json | None = None,
+    ) -> Call:
+        """Start a call. Give the worker only its `result_json`, or its `status` and `error`."""
+        self._check_call(name, keywords, positional)
+        return self._dispatcher.submit(name, keywords, on_settled, positional)
+
+    def cancel(self, call: Call) -> None:
+        self._dispatcher.cancel(call)
+
+    async def call(self, name: str, keywords: Json, positional: Json | None = None) -> CallRecord:
+        """`submit`, wait and `count`, for providers that await their calls."""
+        done: asyncio.Future[CallRecord] = asyncio.get_running_loop().create_future()
+        call = self.submit(
+            name, keywords, lambda r: None if done.done() else done.set_result(r), positional
+        )
+        try:
+            record = await done
+        finally:
+            self.cancel(call)
+        self.count(len(record.result_json))
+        return record
+
+    def stage(self, name: str, keywords: Json, positional: Json | None, line: int | None) -> None:
+        """Note a write for after the program. Nothing runs now."""
+        # Staged arguments are all kept decoded, where an element takes many times its JSON.
+        self._staged_elements += self._check_call(name, keywords, positional)
+        if self._staged_elements > (limit := self.limits.max_elements):
+            raise ProgramFailed(
+                "limit", f"The staged calls have more than max_elements ({limit:,}) in all.", line
+            )
+        try:
+            action = resolve_staged(self._view, name)
+            arguments = action.binder.bind_json(positional, keywords)
+            decode_bulk(arguments, action.binder.load)
+        except (Refusal, InvalidValue, msgspec.DecodeError) as error:
+            raise ProgramFailed("action", f"Staging {name!r} failed: {error}", line) from None
+        self.staged.append(StagedCall(action.name, decode_bulk(arguments)))
+
+    def log(self, text: bytes) -> None:
+        """Add printed UTF-8. What passes the limit is dropped, and the cut is marked."""
+        self.count(len(text))
+        self._logs += text[: self.limits.max_log_bytes + 1 - len(self._logs)]
+
+    def store(self, key: str, value: Json | None) -> None:
+        """Set a buffer key, or with None delete it."""
+        self.stored += 1
+        try:
+            if self.stored > 2 * self.limits.max_buffer_keys:
+                raise InvalidValue("The program changed more keys than max_buffer_keys.")
+            if value is None:
+                self._session.buffer.delete(key)
+            else:
+                self.load(value, f"buffer[{key[:100]!r}]")
+                self._session.buffer.store(key, value)
+        except InvalidValue as error:
+            raise ProgramFailed("limit", str(error)) from None
+
+    def load(self, value: Json, what: str) -> Any:
+        """Decode a value that the program returned or stored."""
+        self._check(value, what, "max_return_bytes")
+        try:
+            return decode_bulk(value)
+        except (ValueError, RecursionError):
+            raise ProgramFailed("protocol", f"{what} is not valid JSON.") from None
+
+    def count(self, size: int) -> None:
+        """Count bytes that go to the worker. What comes from it is counted by the other methods."""
+        self._transferred += size
+        if self._transferred > self.limits.max_transfer_bytes:
+            raise ProgramFailed(
+                "limit",
+                f"The program moved more than max_transfer_bytes "
+                f"({self.limits.max_transfer_bytes:,}) in calls and prints.",
+            )
+
+    def _check_call(self, name: str, keywords: Json, positional: Json | None) -> int:
+        limit = self.limits.max_subcalls
+        if len(self._dispatcher.records) + len(self.staged) >= limit:
+            raise ProgramFailed(
+                "limit", f"The program made more than max_subcalls ({limit:,}) calls."
+            )
+        if len(name) > MAX_NAME_LENGTH:
+            raise ProgramFailed(
+                "limit", f"An Action's name is at most {MAX_NAME_LENGTH} characters."
+            )
+        whole = b"".join((positional, keywords)) if positional else keywords
+        elements = self._check(whole, "A call's JSON", "max_argument_bytes")
+        try:
+            # The evidence embeds these bytes, so they must be JSON even if the call never starts.
+            str(_as_json(keywords), "utf-8")
+            if positional:
+                str(_as_json(positional), "utf-8")
+        except (ValueError, RecursionError):
+            raise ProgramFailed("protocol", "A call's arguments are not valid JSON.") from None
+        if bytes(memoryview(keywords)[:1]) != b"{" or (
+            positional and bytes(positional)[:1] != b"["
+        ):
+            raise ProgramFailed("protocol", "A call's arguments are not an object and an array.")
+        return elements
+
+    def _check(self, value: Json, what: str, limit_name: str) -> int:
+        self.count(len(value))
+        try:
+            return check_size(value, what, limit_name, self.limits)
+        except InvalidValue as error:
+            raise ProgramFailed("limit", str(error)) from None

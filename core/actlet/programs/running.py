@@ -1,0 +1,118 @@
+"""Run one program: take a place, give the provider a job, keep the clock, gather the evidence."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from time import time
+
+import msgspec
+
+from ..actions.action import PROGRAM_RECORD
+from ..actions.catalog import Lease
+from ..dispatch.dispatcher import Dispatcher
+from ..dispatch.session import Session
+from ..events import ProgramSettled, ProgramStarted
+from ..jsonvalue import Json
+from ..records import CallRecord, CallStatus, Failure, Observation, Result
+from .job import Job
+from .provider import ProgramFailed
+
+Runner = Callable[[Job], Awaitable[Json | None]]
+
+_STATUSES: dict[str, CallStatus] = {"timeout": "timeout", "cancelled": "cancelled"}
+_NO_RESULT = "The program returned and printed nothing. End it with `return <what you need>`."
+
+
+async def run_program(
+    session: Session,
+    lease: Lease,
+    source: str,
+    *,
+    decision_id: str,
+    inputs: bytes = b"{}",
+    result: Result | None = None,
+) -> Result:
+    """Raises for nothing that the program does. Pass `result` to keep evidence if cancelled."""
+    host = session.host
+    provider = host.sandbox.provider or await host.sandbox.start(session.emit)
+    return await run_job(
+        provider.run, provider.name, session, lease, source, decision_id, inputs, result or Result()
+    )
+
+
+async def run_job(
+    run: Runner,
+    provider_name: str,
+    session: Session,
+    lease: Lease,
+    source: str,
+    decision_id: str,
+    inputs: bytes,
+    result: Result,
+) -> Result:
+    limits, capacity, emit = session.host.limits, session.host.capacity, session.emit
+    encoded = source[: limits.max_program_bytes + 1].encode(errors="backslashreplace")
+    arguments = msgspec.Raw(msgspec.json.encode({"program": encoded.decode()}))
+    result.record = record = CallRecord(decision_id, PROGRAM_RECORD, arguments, time())
+    dispatcher = Dispatcher(session, lease, "program", decision_id)
+    job = Job(encoded.decode(), inputs, session, lease.view, dispatcher)
+    nested = bool(dispatcher.enclosing)
+    await capacity.programs.take(nested)
+    record.started_at, record.attempts = time(), 1
+    if emit.listeners:
+        emit(ProgramStarted, record, job.source, provider_name)
+    try:
+        if len(encoded) > limits.max_program_bytes:
+            raise ProgramFailed(
+                "limit",
+                f"The program is longer than max_program_bytes ({limits.max_program_bytes:,}).",
+            )
+        async with asyncio.timeout(limits.program_timeout):
+            value = await run(job)
+        if value is not None:
+            result.value = job.load(value, "The return value")
+            record.result_json = msgspec.Raw(value)
+        elif not (job.logs or job.staged or job.stored):
+            raise ProgramFailed("no_result", _NO_RESULT)
+        result.staged = job.staged
+    except ProgramFailed as failed:
+        result.error = failed.failure
+    except TimeoutError:
+        result.error = Failure(
+            "timeout", f"The program ran past program_timeout ({limits.program_timeout:g} s)."
+        )
+    except asyncio.CancelledError:
+        result.error = Failure("cancelled", "The run was cancelled.")
+        raise
+    except BaseException as error:
+        result.error = Failure("sandbox", f"The provider failed ({type(error).__name__}).")
+        raise
+    finally:
+        capacity.programs.release(nested)
+        result.logs, result.calls = job.logs, dispatcher.records
+        try:
+            await dispatcher.close()
+        finally:
+            failure = result.error
+            record.ended_at = time()
+            record.status = _STATUSES.get(failure.kind, "failed") if failure else "ok"
+            record.error = failure.message if failure else None
+            result.programmatic_observation = _observe(job, dispatcher, provider_name)
+            if emit.listeners:
+                emit(ProgramSettled, result)
+    return result
+
+
+def _observe(job: Job, dispatcher: Dispatcher, provider_name: str) -> Observation:
+    records = dispatcher.records
+    facts: Observation = {
+        "provider": provider_name,
+        "calls": len(records),
+        "peak_active_calls": dispatcher.peak_active,
+        "result_bytes": sum([len(r.result_json) for r in records if r.status == "ok"]),
+    }
+    for status, count in Counter([record.status for record in records]).items():
+        facts[f"calls_{status}"] = count
+    if job.wrapper_bytes is not None:
+        facts["wrapper_bytes"] = job.wrapper_bytes
+    return facts

@@ -1,0 +1,111 @@
+"""Choose a runtime's provider: the first one whose probe shows all that is required."""
+
+import asyncio
+import contextvars
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+import anyio
+from msgspec.structs import replace
+
+from ..errors import ConfigurationError, SandboxUnavailable
+from ..events import Emitter, SandboxProbed, logger
+from ..limits import Limits
+from .provider import REQUIRED_CAPABILITIES, Isolation, Provider, ProviderRefused, SandboxReport
+
+_LEVELS: tuple[Isolation, ...] = get_args(Isolation)
+
+
+class Sandbox:
+    """With no `wanted` providers, those that call themselves `default` here are tried."""
+
+    def __init__(
+        self,
+        wanted: Sequence[str | Provider] | None,
+        installed: Mapping[str, Provider],
+        limits: Limits,
+        isolation: Isolation | None,
+    ) -> None:
+        if isolation is not None and isolation not in _LEVELS:
+            raise ConfigurationError(f"isolation must be one of {_LEVELS}, not {isolation!r}.")
+        if wanted is None:
+            wanted = [name for name, p in installed.items() if getattr(p, "default", False)]
+        if not wanted:
+            raise ConfigurationError("There is no provider to try; name one with provider=.")
+        self._wanted = wanted
+        self._installed = installed
+        self._limits = limits
+        self._isolation = isolation
+        self._starting: asyncio.Task[Provider] | None = None
+        self.provider: Provider | None = None
+        self.reports: list[SandboxReport] = []
+        """One for each provider that was tried, in order. The last is the one in use, if any."""
+
+    async def start(self, emit: Emitter) -> Provider:
+        """Raises SandboxUnavailable. A later call tries again."""
+        if self.provider:
+            return self.provider
+        if self._starting is None or self._starting.done():
+            # Shared by all who wait, so it belongs to none of them.
+            self._starting = asyncio.create_task(self._choose(emit), context=contextvars.Context())
+            self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._starting)
+
+    async def close(self) -> None:
+        if self._starting and self._starting.cancel():
+            await asyncio.wait([self._starting])
+        provider, self.provider = self.provider, None
+        if provider:
+            await provider.close()
+
+    async def _choose(self, emit: Emitter) -> Provider:
+        self.reports = []
+        for wanted in self._wanted:
+            provider = self._installed.get(wanted) if isinstance(wanted, str) else wanted
+            report = await self._try(provider) if provider else self._not_installed(str(wanted))
+            self.reports.append(report)
+            emit(SandboxProbed, report)
+            if provider and report.eligible:
+                self.provider = provider
+                return provider
+        raise SandboxUnavailable(self.reports)
+
+    async def _try(self, provider: Provider) -> SandboxReport:
+        report = SandboxReport(provider=provider.name)
+        try:
+            report = self._judge(await provider.start(self._limits))
+        except ProviderRefused as refusal:
+            report = replace(report, problem=refusal.problem, fix=refusal.fix)
+        except Exception as error:
+            logger.debug("The provider %r failed to start.", provider.name, exc_info=True)
+            report = replace(report, problem=f"It failed to start: {type(error).__name__}: {error}")
+        finally:
+            if not report.eligible:
+                with anyio.CancelScope(shield=True):
+                    await provider.close()
+        return report
+
+    def _judge(self, report: SandboxReport) -> SandboxReport:
+        report = replace(
+            report, required=tuple(dict.fromkeys(REQUIRED_CAPABILITIES + report.required))
+        )
+        if report.problem:
+            return report
+        if report.missing:
+            problem = f"Its probe did not show: {', '.join(report.missing)}."
+            return replace(report, problem=problem, fix=report.fix or "Use another provider.")
+        strong_enough = _LEVELS[_LEVELS.index(self._isolation) :] if self._isolation else None
+        if strong_enough and report.isolation not in strong_enough:
+            return replace(
+                report,
+                problem=f"Its isolation is {report.isolation!r}; {self._isolation!r} is required.",
+                fix="Install a stronger provider, and name it with provider=.",
+            )
+        return report
+
+    def _not_installed(self, name: str) -> SandboxReport:
+        return SandboxReport(
+            provider=name,
+            problem=f"It is not installed; these are: {', '.join(self._installed) or '(none)'}.",
+            fix="Check the name, or install its package; see docs/providers.md.",
+        )

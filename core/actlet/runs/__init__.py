@@ -1,0 +1,1 @@
+"""The round loop, and a run's state. Start with `rounds`."""

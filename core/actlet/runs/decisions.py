@@ -1,0 +1,118 @@
+"""What a planner can decide, and the history of a run's decisions."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..errors import ActletError
+from ..models import Message
+from ..plans.steps import Step, StepState
+from ..records import CallRecord, Observation, Result
+
+
+class _Decision(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, tag_field="kind"):
+    message: Message | None = None
+    """The model's reply that this was read from, kept so that a planner can replay it."""
+    planning_observation: Observation = {}
+
+
+class Program(_Decision, frozen=True, tag="program"):
+    """Run the body of an async function in the sandbox."""
+
+    source: str
+
+
+class Calls(_Decision, frozen=True, tag="calls"):
+    """Call Actions directly, in view of the model and the host."""
+
+    steps: list[Step]
+    as_plan: bool = False
+    """Check the whole before any of it runs, read `$from` references in arguments, and keep
+    results in the buffer. Otherwise arguments are literal, and each call succeeds or fails alone.
+    """
+
+
+class Question(_Decision, frozen=True, tag="question"):
+    """Pause the run to ask its user."""
+
+    text: str
+
+
+class Answer(_Decision, frozen=True, tag="answer"):
+    """End the run. With an output type, `output` is a JSON value or the text of one."""
+
+    output: Any
+
+
+Decision = Program | Calls | Question | Answer
+
+
+class InvalidReply(ActletError):
+    """Raise this in a planner if the model's reply cannot be used.
+
+    Nothing runs, the round is spent, and the next one finds `feedback` in its history.
+    """
+
+    def __init__(self, feedback: str, message: Message | None = None) -> None:
+        super().__init__(feedback)
+        self.feedback = feedback
+        self.message = message
+
+
+class Turn(msgspec.Struct, omit_defaults=True):
+    """One round. Show a model `feedback`, never `result`, which is unbounded."""
+
+    decision: Decision | None
+    """None if the planner raised InvalidReply."""
+    message: Message | None = None
+    result: Result | None = None
+    feedback: str = ""
+    """About the round as a whole. Empty if `step_feedback` says it all."""
+    step_feedback: list[str] = []
+    """For Calls that ran, unless `as_plan`: one text for each step, in order."""
+    number: int = 0
+    parent: tuple[int, int] | None = None
+    """For a round of a sub-goal: the round number and position of its `task` step."""
+    progress: Literal["done", "ready", "waiting"] = "done"
+    """`waiting` is for the host or a sub-goal. A planner sees only turns that are `done`."""
+    steps: list[StepState] = []
+    """One for each step of `plan`, or none if the plan was refused."""
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def plan(self) -> list[Step]:
+        """The decision's steps: its calls, its question, or what its program staged."""
+        if isinstance(self.decision, Calls):
+            return self.decision.steps
+        if isinstance(self.decision, Question):
+            return [Step("", kind="human", text=self.decision.text)]
+        staged = self.result.staged if self.result else []
+        return [Step(call.action, call.arguments, staged=True) for call in staged]
+
+    @property
+    def as_plan(self) -> bool:
+        return isinstance(self.decision, Calls) and self.decision.as_plan
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return self.result.calls if self.result else []
+
+    @property
+    def shown(self) -> str:
+        """All that the model is told of this round."""
+        return "\n".join(filter(None, (self.feedback, *self.step_feedback)))
+
+    @property
+    def shown_bytes(self) -> int:
+        return len(self.shown.encode(errors="replace"))
+
+    @property
+    def result_bytes(self) -> int:
+        """The size of all that its calls returned."""
+        return sum([len(call.result_json) for call in self.calls if call.ok])
+
+    def value(self, step: StepState) -> msgspec.Raw:
+        """The result of one of `steps`; null unless it is `ok`."""
+        record = None if step.call is None else self.calls[step.call]
+        return record.result_json if record and record.ok else step.value

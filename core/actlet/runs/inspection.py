@@ -1,0 +1,67 @@
+"""A run's first decision, held for the host to look at before it runs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ..actions.catalog import Lease
+from ..errors import StaleDecision
+from ..jsonvalue import decode
+from ..records import Failure, Result
+from .decisions import Calls, Decision
+from .rounds import Rounds
+from .state import Run
+
+
+class Plan:
+    """A decision that has not run. It holds a lease until the `async with` block ends."""
+
+    def __init__(
+        self, rounds: Rounds, decision: Decision, lease: Lease, finish: Callable[[], Awaitable[Run]]
+    ) -> None:
+        self.decision = decision
+        self.run_id = rounds.state.id
+        self._rounds = rounds
+        self._lease = lease
+        self._finish = finish
+        self._used = False
+        self._at_work = asyncio.Lock()  # two callers that stepped one run would each make its calls
+
+    async def execute(self) -> Result:
+        """Run this decision and no more. Raises StaleDecision if it may no longer run.
+
+        If it waits for the host or a sub-goal, the error's kind is `paused`; `finish` goes on.
+        """
+        async with self._at_work:
+            return await self._execute()
+
+    async def finish(self) -> Run:
+        """Run this decision unless it has run, then the remaining rounds without inspection."""
+        async with self._at_work:
+            self._check_held(False)
+            with suppress(StaleDecision):
+                await self._execute()
+            return await self._finish()
+
+    async def _execute(self) -> Result:
+        self._check_held(self._used)
+        self._used = True
+        try:
+            turn = await self._rounds.execute(self.decision, self._lease)
+        except StaleDecision:
+            await self._rounds.review()
+            raise
+        await self._rounds.review()
+        result = turn.result
+        assert result is not None
+        if isinstance(self.decision, Calls) and turn.steps:
+            result = replace(result, value=[decode(turn.value(step)) for step in turn.steps])
+        if turn.progress != "done":
+            result = replace(result, error=Failure("paused", "Some steps have yet to end."))
+        return result
+
+    def _check_held(self, used: bool) -> None:
+        if used or self._lease not in self._lease.catalog.leases:
+            raise StaleDecision("This decision has already run or been released; plan again.")

@@ -1,0 +1,112 @@
+"""What a caller can say about a run, and the state that the run starts from."""
+
+import os
+from collections.abc import Iterable, Mapping
+from time import time
+from typing import Any, TypedDict
+
+import msgspec
+
+from ..actions.action import Action
+from ..actions.catalog import as_scope
+from ..actions.contract import Contract
+from ..errors import ConfigurationError, InvalidValue
+from ..jsonvalue import encode
+from ..limits import Limits
+from ..models import Message
+from ..plans.steps import Step
+from ..records import Result
+from .decisions import Calls, Turn
+from .state import FORMAT, RunState, digest
+
+ScopeArgument = Iterable[str | Action] | None
+
+
+class RunOptions(TypedDict, total=False):
+    context: Any
+    """A host object for the policy and for Actions. No model, program or journal sees it."""
+    scope: ScopeArgument
+    """The Actions that this run may see; by default, all."""
+    owner: str | None
+    """Only the same owner can resume the run."""
+    request_id: str | None
+    """Repeating one of an owner's request ids gives the same run."""
+    planning_protocol: str | None
+    max_rounds: int | None
+    instructions: str | None
+    messages: Iterable[Message | Mapping[str, Any]] | None
+    """The conversation before the task."""
+    output_type: Any
+    """A type or JSON Schema that `run.output` must fit."""
+
+
+def first_state(
+    task: str, steps: list[Step] | None, options: RunOptions, output: Contract | None
+) -> RunState:
+    """`options` has the runtime's defaults filled in. `steps` is a plan that the host submits."""
+    for unknown in options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"Unknown option {unknown!r}; use {', '.join(RunOptions.__annotations__)}.")
+    run_id = new_id()
+    given = {
+        "format": FORMAT,
+        "id": run_id,
+        "request_id": options.get("request_id") or run_id,
+        "owner": options.get("owner"),
+        "created_at": time(),
+        "task": task,
+        "protocol": options["planning_protocol"],
+        "max_rounds": check_rounds(options["max_rounds"]),
+        "instructions": options["instructions"],
+        "messages": [*(options.get("messages") or ())],
+        "output_schema": output.schema if output else None,
+    }
+    try:
+        plain = encode(given)[1]
+        state = msgspec.convert(plain, RunState)
+    except (InvalidValue, msgspec.ValidationError) as error:
+        raise ConfigurationError(f"The run cannot start: {error}") from error
+    state.scope = as_scope(options.get("scope"))
+    state.fingerprint = digest(
+        task, plain["messages"], state.output_schema, msgspec.to_builtins(steps)
+    )
+    if steps is not None:
+        plan = Calls(steps, as_plan=True)
+        turn = Turn(plan, None, Result(), number=1, progress="ready", started_at=time())
+        state.submitted, state.history = True, [turn]
+    return state
+
+
+def output_contract(output_type: Any) -> Contract | None:
+    return None if output_type in (None, str) else Contract.of(output_type, incoming=True)
+
+
+def encode_inputs(inputs: Mapping[str, Any], limits: Limits) -> bytes:
+    if not isinstance(inputs, Mapping):
+        raise InvalidValue(f"inputs is a mapping of names, not {type(inputs).__name__}.")
+    try:
+        encoded, _ = encode(inputs)
+    except InvalidValue as error:
+        raise InvalidValue(f"inputs: {error}") from None
+    if len(encoded) > limits.max_result_bytes:
+        raise InvalidValue(f"inputs is over max_result_bytes ({limits.max_result_bytes:,}).")
+    return encoded
+
+
+def check_rounds(max_rounds: object) -> int:
+    if type(max_rounds) is not int or max_rounds < 1:
+        raise ConfigurationError(f"max_rounds must be a positive integer, not {max_rounds!r}.")
+    return max_rounds
+
+
+def check_wiring(model: object, limits: object, policy: object) -> None:
+    """Refuse now what would otherwise fail obscurely in the middle of a run."""
+    if isinstance(model, type) or not (isinstance(model, str | None) or hasattr(model, "complete")):
+        raise ConfigurationError('model is a name, such as "openai:NAME", or a Model instance.')
+    if not isinstance(limits, Limits | None):
+        raise ConfigurationError("Give limits as limits=Limits(name=value).")
+    if policy is not None and not callable(policy):
+        raise ConfigurationError("policy is a function of (call, context).")
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()

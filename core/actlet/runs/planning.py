@@ -1,0 +1,125 @@
+"""What a planner is, and the round that it is offered."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from time import monotonic, time
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from ..actions.action import Action
+from ..actions.catalog import View
+from ..actions.rendering import render_sdk
+from ..dispatch.calls import Refusal
+from ..dispatch.resolution import resolve
+from ..dispatch.session import Session
+from ..errors import ConfigurationError, ModelError
+from ..events import Emitter, ModelFinished, ModelStarted, ModelText
+from ..hooks import lookup
+from ..models import Message, Model, ModelReply, ModelRequest, Tool, Usage
+from ..programs.provider import SandboxReport
+from ..records import Failure
+from .decisions import Decision, Turn
+from .state import ModelRecord, RunState
+
+
+class Planner(Protocol):
+    """Decides what a run does next. One object serves every run, so it holds no run state."""
+
+    async def plan(self, round: Round) -> Decision:
+        """Raise InvalidReply to spend the round and have the model told why."""
+
+
+class Round:
+    """All that a planner may know. The host's `context` is not part of it."""
+
+    def __init__(
+        self,
+        state: RunState,
+        session: Session,
+        view: View,
+        model: Model | None,
+        planners: Mapping[str, Planner],
+        parent: tuple[int, int] | None = None,
+    ) -> None:
+        self.task = state.step_at(parent).goal if parent else state.task
+        self.depth = state.depth(parent)
+        """0 for the run's task, 1 for a sub-goal of it, and so on."""
+        self.instructions = state.instructions
+        self.messages: Sequence[Message] = () if parent else state.messages
+        """The conversation before the task."""
+        self.output_schema = None if parent else state.output_schema
+        self.history: Sequence[Turn] = [t for t in state.history if t.parent == parent]
+        """The earlier rounds for this task. `number` also counts those of other sub-goals."""
+        self.number = len(state.history) + 1
+        self.max_rounds = state.max_rounds
+        self.state: dict[str, Any] = state.planner_state
+        """The planner's own JSON. It survives a pause."""
+        self.catalog = view
+        self.renderer = session.host.renderer
+        self.limits = session.host.limits
+        self.model = CountedModel(model, state, session.emit)
+        self._session = session
+        self._planners = planners
+
+    def sdk(self) -> str:
+        """The renderer's text for every Action that a program may call."""
+        return render_sdk(self.catalog, self.renderer)
+
+    def find(self, name: str) -> Action | None:
+        """The Action that a model's call of `name` would reach, through aliases and in any case."""
+        try:
+            return resolve(self.catalog, self.renderer, name, "model")
+        except Refusal:
+            return None
+
+    async def sandbox(self) -> SandboxReport:
+        """Await this before asking for a program: it raises if none could be run."""
+        sandbox = self._session.host.sandbox
+        await sandbox.start(self._session.emit)
+        return sandbox.reports[-1]
+
+    async def delegate(self, name: str) -> Decision:
+        """Let another planner decide this round."""
+        return await lookup(self._planners, "planning protocol", name).plan(self)
+
+
+class CountedModel:
+    """The run's model. Each request adds to the run's usage, and is shown to observers."""
+
+    def __init__(self, model: Model | None, state: RunState, emit: Emitter) -> None:
+        self._model = model
+        self._state = state
+        self._emit = emit
+
+    async def complete(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> ModelReply:
+        model, emit = self._model, self._emit
+        if model is None:
+            raise ConfigurationError('This planner needs a model: pass model="openai:<name>".')
+        request = ModelRequest(tuple(messages), tuple(tools))
+        on_text = (lambda text: emit(ModelText, text)) if emit.streaming else None
+        reply, failure, started = None, None, monotonic()
+        api = getattr(model, "api", None)
+        emit(ModelStarted, model.name, request, api)
+        try:
+            reply = await model.complete(request, on_text)
+        except asyncio.CancelledError:
+            failure = Failure("cancelled", "The run was cancelled.")
+            raise
+        except Exception as error:
+            failure = Failure(
+                "model", str(error) if isinstance(error, ModelError) else type(error).__name__
+            )
+            raise
+        finally:
+            state, taken = self._state, monotonic() - started
+            usage = replace(reply.usage if reply else Usage(), requests=1)
+            state.usage += usage
+            number = len(state.history) + 1
+            state.model_requests.append(
+                ModelRecord(number, model.name, time() - taken, taken, usage, failure)
+            )
+            emit(ModelFinished, model.name, taken, reply, failure, api)
+        return reply

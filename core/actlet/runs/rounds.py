@@ -1,0 +1,226 @@
+"""A round: one step from a serialisable run state to the next."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from time import time
+from typing import Any
+
+from ..actions.catalog import Lease
+from ..actions.contract import Contract
+from ..dispatch.calls import Caller
+from ..dispatch.session import Session
+from ..errors import ActletError, InvalidValue, ModelError, StaleDecision
+from ..events import PlanReady, RoundFinished, RoundStarted, logger
+from ..journal.recording import Recorder
+from ..jsonvalue import clip, decode, encode
+from ..models import Model
+from ..plans.graph import Graph
+from ..plans.reports import report
+from ..plans.wiring import Wiring
+from ..programs.feedback import program_feedback
+from ..programs.running import run_program
+from ..records import Failure, Result
+from .decisions import Answer, Decision, InvalidReply, Program, Turn
+from .endings import fail, first_failure, read_output, succeed
+from .planning import Planner, Round
+from .state import RunState
+
+Goal = tuple[int, int] | None
+"""The place of a `task` step, or None for the run's own task."""
+
+_INTERRUPTED = "The run was interrupted, and this did not finish. Send it again if it is needed."
+
+
+@dataclass
+class Rounds:
+    """Advances one run. Between calls of `step`, `state` alone says where the run stands."""
+
+    state: RunState
+    session: Session
+    model: Model | None
+    planners: Mapping[str, Planner]
+    output: Contract | None
+    recorder: Recorder | None
+
+    async def step(self) -> None:
+        """Go on with a turn that can, or else plan a round and run it as far as it goes."""
+        ready = [turn for turn in self.state.history if turn.progress == "ready"]
+        with self.session.lease() as lease:
+            if ready:
+                await self._continue(ready[-1], lease)
+            elif goals := self._goals():
+                if decision := await self.decide(lease, goals[0]):
+                    with suppress(StaleDecision):  # the history says so, and the model plans again
+                        await self.execute(decision, lease, goals[0])
+        await self.review()
+
+    async def decide(self, lease: Lease, goal: Goal = None) -> Decision | None:
+        """Ask the planner. None means that the round is spent or the goal has failed."""
+        state, emit = self.state, self.session.emit
+        round = Round(state, self.session, lease.view, self.model, self.planners, goal)
+        emit(RoundStarted, round.number)
+        try:
+            decision = await round.delegate(state.protocol)
+            if not isinstance(decision, Decision):
+                raise TypeError(f"A planner returns a decision, not {type(decision).__name__}.")
+            state.planner_state = decode(encode(round.state)[0])
+        except InvalidReply as invalid:
+            turn = self._open(None, goal)
+            turn.message, turn.feedback = invalid.message, self._clip(invalid.feedback)
+            self._close(turn)
+            return None
+        except ModelError as error:
+            failure = Failure("model", str(error))
+        except InvalidValue as error:
+            failure = Failure("planner", f"The planner's state is not JSON: {error}")
+        except ActletError:
+            raise
+        except Exception as error:
+            logger.exception("The planner %r failed.", state.protocol)
+            # A model reads why a sub-goal failed, and the text may hold secrets.
+            failure = Failure("planner", type(error).__name__ + ("" if goal else f": {error}"))
+        else:
+            emit(PlanReady, round.number, decision)
+            return decision
+        if goal:  # the run goes on, so the round must count
+            turn = self._open(None, goal)
+            turn.result = Result(error=failure)
+            self._close(turn)
+        fail(state, goal, failure)
+        return None
+
+    async def execute(self, decision: Decision, lease: Lease, goal: Goal = None) -> Turn:
+        turn = self._open(decision, goal)
+        if isinstance(decision, Answer):
+            self._answer(decision.output, turn)
+            return turn
+        try:
+            lease.claim()
+        except StaleDecision as stale:
+            self._refuse(turn, Failure("stale", str(stale)))
+            raise
+        if isinstance(decision, Program):
+            await self._run_program(decision, turn, lease)
+        if turn.progress != "done":
+            await self._run_steps(turn, lease)
+        return turn
+
+    async def review(self) -> None:
+        """End or pause the run if it cannot go on, and otherwise record where it stands."""
+        state = self.state
+        if state.status == "running" and not any(t.progress == "ready" for t in state.history):
+            if not (goals := self._goals()):
+                state.status = "paused"
+            elif len(state.history) - state.submitted >= state.max_rounds:
+                last = state.history[-1].feedback
+                message = f"No answer within max_rounds ({state.max_rounds})."
+                message += f" The last round: {clip(last, 300)}" if last else ""
+                for goal in goals:
+                    fail(state, goal, Failure("max_rounds", message))
+        if state.status == "running":
+            await self._checkpoint()
+
+    def _goals(self) -> list[Goal]:
+        """What needs a round of planning now, innermost first."""
+        turns = [turn for turn in reversed(self.state.history) if turn.progress != "done"]
+        busy = {turn.parent for turn in turns}
+        tasks = [
+            (turn.number, index)
+            for turn in turns
+            for index, step in enumerate(turn.steps)
+            if step.goal and step.status == "running"
+        ]
+        return [goal for goal in (*tasks, None) if goal not in busy]
+
+    async def _continue(self, turn: Turn, lease: Lease) -> None:
+        if isinstance(turn.decision, Program) and not turn.feedback:
+            self._refuse(turn, Failure("interrupted", _INTERRUPTED))  # an interpreter is not saved
+            return
+        if self._caller(turn) == "host" and not turn.steps:
+            assert turn.decision is not None
+            self.session.emit(RoundStarted, turn.number)
+            self.session.emit(PlanReady, turn.number, turn.decision)
+        await self._run_steps(turn, lease)
+
+    async def _run_program(self, program: Program, turn: Turn, lease: Lease) -> None:
+        session, result = self.session, turn.result
+        assert result is not None
+        await self._checkpoint()
+        try:
+            decision_id = f"{self.state.id}.{turn.number}"
+            await run_program(
+                session, lease, program.source, decision_id=decision_id, result=result
+            )
+        except BaseException:
+            self._refuse(turn, Failure("interrupted", _INTERRUPTED))
+            raise
+        budget = session.host.limits.max_model_result_bytes // (2 if result.staged else 1)
+        turn.feedback = program_feedback(result, lease.view, session.buffer, budget)
+        if not result.staged:
+            self._close(turn)
+
+    async def _run_steps(self, turn: Turn, lease: Lease) -> None:
+        state, session, caller = self.state, self.session, self._caller(turn)
+        if not turn.steps:
+            wiring = Wiring(state, turn, session, lease.view, caller)
+            try:
+                turn.steps = await wiring.wire()
+            except InvalidValue as error:
+                return self._refuse(turn, Failure("invalid_plan", f"Nothing was run. {error}"))
+            await self._checkpoint()
+        await Graph(state, turn, session, lease, caller, self.recorder).run()
+        if turn.progress == "done":
+            assert turn.result is not None
+            turn.result.error = first_failure(turn)
+            if caller != "host":
+                report(turn, session.buffer, session.host.limits.max_model_result_bytes)
+            self._close(turn)
+
+    def _answer(self, output: Any, turn: Turn) -> None:
+        try:
+            output = decode(encode(output)[0])
+            if self.output and not turn.parent:
+                output = read_output(output, self.output)
+        except InvalidValue as error:
+            message = f"The answer must be JSON that fits the schema. {error}"
+            self._refuse(turn, Failure("invalid_output", message))
+        else:
+            turn.result = Result(output)
+            self._close(turn)
+            succeed(self.state, turn.parent, output)
+
+    def _caller(self, turn: Turn) -> Caller:
+        return "host" if self.state.submitted and turn.number == 1 else "model"
+
+    def _open(self, decision: Decision | None, goal: Goal) -> Turn:
+        history = self.state.history
+        turn = Turn(decision, number=len(history) + 1, parent=goal, progress="ready")
+        if decision:
+            turn.message, turn.result = decision.message, Result()
+        turn.started_at = time()
+        history.append(turn)
+        return turn
+
+    def _refuse(self, turn: Turn, failure: Failure) -> None:
+        assert turn.result is not None
+        turn.result.error = turn.result.error or failure
+        turn.feedback = self._clip(failure.message)
+        self._close(turn)
+
+    def _close(self, turn: Turn) -> None:
+        turn.progress, turn.ended_at = "done", time()
+        if self.session.emit.listeners:
+            self.session.emit(RoundFinished, turn.number, turn, self.session.buffer.sizes())
+        if self._caller(turn) == "host":
+            done = (step for step in turn.steps if step.status == "ok")
+            succeed(self.state, None, {step.label: decode(turn.value(step)) for step in done})
+            if turn.result and turn.result.error:
+                fail(self.state, None, turn.result.error)
+
+    async def _checkpoint(self) -> None:
+        if self.recorder:
+            await self.recorder.checkpoint()
+
+    def _clip(self, text: str) -> str:
+        return clip(text, self.session.host.limits.max_model_result_bytes)

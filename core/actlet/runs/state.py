@@ -1,0 +1,154 @@
+"""A run between rounds, as plain data; and a run as its caller sees it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from ..errors import JournalError
+from ..jsonvalue import canonical
+from ..models import Message, Usage
+from ..plans.steps import Pending, StepState
+from ..records import CallRecord, Failure
+from .decisions import Turn
+
+FORMAT = 1
+"""Raise this when older code could misread a stored state."""
+
+RunStatus = Literal["running", "completed", "paused", "failed"]
+
+
+class ModelRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One request to the model. A round that failed in the model has this, and no turn."""
+
+    round: int
+    model: str
+    started_at: float
+    duration: float
+    usage: Usage
+    error: Failure | None = None
+
+
+class RunState(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """All that the next round needs, apart from the host's `context`, which is never stored."""
+
+    format: int
+    id: str
+    request_id: str
+    owner: str | None = None
+    created_at: float = 0.0
+    fingerprint: str = ""
+    """A digest of what was asked, to tell a repeated request from another with its id."""
+    task: str
+    submitted: bool = False
+    """The first turn is the host's own plan, and the run ends with it."""
+    protocol: str
+    max_rounds: int
+    instructions: str = ""
+    messages: list[Message] = []
+    """The conversation before the task."""
+    scope: frozenset[str] | None = None
+    has_policy: bool = False
+    """It has run under a policy, so a runtime with none cannot go on with it."""
+    has_context: bool = False
+    """It was started with a context, so it cannot go on without one."""
+    output_schema: dict[str, Any] | None = None
+    status: RunStatus = "running"
+    history: list[Turn] = []
+    model_requests: list[ModelRecord] = []
+    planner_state: dict[str, Any] = {}
+    buffer: dict[str, msgspec.Raw] = {}
+    usage: Usage = Usage()
+    output: Any = None
+    error: Failure | None = None
+    """Why it failed or, if it can still be resumed, why it last stopped."""
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return [call for turn in self.history for call in turn.calls]
+
+    @property
+    def pending(self) -> list[Pending]:
+        return [step.pending for _, _, step in self.open_steps() if step.pending]
+
+    def open_steps(self) -> Iterator[tuple[Turn, int, StepState]]:
+        """Every step, with its position, of each turn that is not done."""
+        for turn in self.history:
+            if turn.progress != "done":
+                for index, step in enumerate(turn.steps):
+                    yield turn, index, step
+
+    def step_at(self, place: tuple[int, int]) -> StepState:
+        return self.history[place[0] - 1].steps[place[1]]
+
+    def depth(self, parent: tuple[int, int] | None) -> int:
+        return 1 + self.depth(self.history[parent[0] - 1].parent) if parent else 0
+
+    def idempotency_key(self, turn: Turn, index: int, arguments: str) -> str:
+        """The same for one request's step in any process, even if its run has been pruned."""
+        action = turn.steps[index].action
+        return digest(self.owner, self.request_id, turn.number, index, action, arguments)
+
+    def to_json(self) -> bytes:
+        return dump(self)
+
+    @staticmethod
+    def from_json(data: bytes | str) -> RunState:
+        """Raises JournalError if `data` is damaged, or was written by a newer actlet."""
+        try:
+            if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
+                raise JournalError(
+                    f"The run is stored in format {found}, and this actlet reads format {FORMAT}; "
+                    "upgrade actlet."
+                )
+            return msgspec.json.decode(data, type=RunState)
+        except ValueError as error:
+            raise JournalError(f"The stored run is corrupt: {error}") from error
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Run(msgspec.Struct, kw_only=True, frozen=True):
+    id: str
+    request_id: str
+    status: RunStatus
+    output: Any
+    error: Failure | None
+    calls: list[CallRecord]
+    """Every call to an Action, from programs or direct."""
+    usage: Usage
+    history: list[Turn]
+    pending: list[Pending] = []
+    """What `Runtime.resume` needs, if the run is paused."""
+
+
+def digest(*plain: object) -> str:
+    return hashlib.sha256(canonical(plain)).hexdigest()[:32]
+
+
+def dump(value: object) -> bytes:
+    """Encode state. A refused decision is kept as evidence, though it may not be JSON."""
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return msgspec.json.encode(_mend(value, 300))
+
+
+def _mend(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, int | float | msgspec.Raw):
+        return value
+    if depth > 0 and isinstance(value, msgspec.Struct):
+        fields = msgspec.structs.asdict(value)
+        return msgspec.structs.replace(value, **_mend(fields, depth - 1))
+    if depth > 0 and isinstance(value, Mapping):
+        return {_mend(str(key), 0): _mend(item, depth - 2) for key, item in value.items()}
+    if depth > 0 and isinstance(value, list | tuple | frozenset):
+        return [_mend(item, depth - 2) for item in value]
+    return f"<{type(value).__name__}>"
