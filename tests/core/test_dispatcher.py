@@ -142,6 +142,7 @@ async def test_policy(answer, status):
     result = await attempt(
         [add], "attempt('add', a=1, b=2)", policy=policy, context="me", limits=limits
     )
+    assert bool(result.calls[0].detail) == (not isinstance(answer, str))
     assert seen == [("add", {"a": 1, "b": 2}, "me")]
     assert (result.calls[0].status, result.calls[0].attempts) == (status, status == "ok")
     assert result.value == 3 if status == "ok" else result.value[1] == status

@@ -27,7 +27,9 @@ def exclusions(action: Action) -> list[Exclusion]:
         exclude(
             "not_read_only",
             f"it is a {action.side_effect_level} Action, and programs only read",
-            'If it only reads, declare side_effect_level="read".',
+            "Nothing to fix: a program can stage it."
+            if action.stageable
+            else 'If it only reads, declare side_effect_level="read".',
         )
     if not action.replay_safe:
         exclude(

@@ -178,8 +178,9 @@ class Dispatcher:
             verdict: str = await answer if inspect.isawaitable(answer) else answer
             if verdict not in ("allow", "deny", "ask"):
                 raise TypeError(f'A policy answers "allow", "deny" or "ask", not {verdict!r}.')
-        except Exception:
+        except Exception as error:
             logger.exception("The policy failed, so a call to %r is denied.", call.record.action)
+            self._settle(call, "denied", "The host's policy failed, so the call is denied.", error)
             verdict = "deny"
         if verdict == "deny":
             raise Refusal("denied", "The host's policy denied the call.")
