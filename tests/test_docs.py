@@ -36,7 +36,8 @@ async def test_examples(page, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text())):
+        prose = re.sub("`[^`]*`", "", BLOCK.sub("", page.read_text()))
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 

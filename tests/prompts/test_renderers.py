@@ -69,7 +69,7 @@ def test_compact_is_typed_signatures():
         " address: Address",
         ' owes: str # {"format":"decimal"}',
         ' since: str # {"format":"date"}',
-        "class Address(TypedDict):",
+        "class Address(TypedDict, closed=True):",
         " city: str",
         "async def get_customer(customer_id: str, full: bool = False) -> Customer:",
         " 'Look one up.'",
