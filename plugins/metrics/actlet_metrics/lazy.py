@@ -6,11 +6,10 @@ never look, and making a span costs more than a quick call. So a stand-in is cur
 
 import threading
 from collections.abc import Callable
-from contextvars import Token
 from typing import Any
 
-from opentelemetry.context import Context, attach, get_current
-from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, set_span_in_context
+from opentelemetry.context import Context, attach, detach, get_current
+from opentelemetry.trace import INVALID_SPAN, Span, set_span_in_context
 
 [_SPAN_KEY] = set_span_in_context(INVALID_SPAN, Context())
 _lock = threading.RLock()  # a sync Action may ask from its thread
@@ -23,7 +22,7 @@ def _forward(name: str) -> Any:
 class LazySpan(Span):
     """`start` makes the real span, given its parent's context and `subject`."""
 
-    __slots__ = ("_outer", "_parent", "_real", "_start", "_subject")
+    __slots__ = ("_outer", "_parent", "_real", "_start", "_subject", "_token")
 
     def __init__(
         self, start: Callable[[Context, Any], Span], subject: Any, parent: "LazySpan | None"
@@ -35,8 +34,12 @@ class LazySpan(Span):
         # A call can be settled in another run's context, whose baggage is not its own.
         self._outer: Context = get_current() if parent is None else parent._outer
 
-    def enter(self) -> Token[Context]:
-        return attach(Context({**self._outer, _SPAN_KEY: self}))
+    def enter(self) -> None:
+        self._token = attach(Context({**self._outer, _SPAN_KEY: self}))
+
+    def leave(self) -> None:
+        """Only in the task that entered it."""
+        detach(self._token)
 
     @property
     def real(self) -> Span:
@@ -61,16 +64,3 @@ class LazySpan(Span):
     set_attributes = _forward("set_attributes")
     set_status = _forward("set_status")
     update_name = _forward("update_name")
-
-
-class CallSpan(LazySpan):
-    """It is never left, which would cost as much again as entering it.
-
-    Its task goes on to other calls, so once its call has settled, new spans nest under its parent.
-    """
-
-    __slots__ = ()
-
-    def get_span_context(self) -> SpanContext:
-        settled = self._subject.ended_at is not None
-        return (self._parent if settled and self._parent else self.real).get_span_context()

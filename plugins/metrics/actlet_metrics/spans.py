@@ -4,10 +4,10 @@ As an event happens, `observe` only notes a span's place. `observe_later` makes 
 the times that were recorded. No span holds a task, a program, an argument, a result or a message.
 """
 
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry.context import Context, detach
+from opentelemetry.context import Context
 from opentelemetry.trace import (
     Span,
     SpanKind,
@@ -19,7 +19,7 @@ from opentelemetry.trace import (
 from actlet import CallRecord, Event, Failure, Usage, events
 from actlet.events import CallSettled, CallStarted
 
-from .lazy import CallSpan, LazySpan
+from .lazy import LazySpan
 from .measuring import action_name
 
 Attributes = dict[str, Any]
@@ -35,7 +35,7 @@ class SpanObserver:
         """Of programs and calls, by their records' ids."""
         self._ended: dict[int, LazySpan] = {}
         """Of runs and requests, by the identity of the event that ended each."""
-        self._request: ContextVar[tuple[LazySpan, Token[Context]]] = ContextVar("actlet_request")
+        self._request: ContextVar[LazySpan] = ContextVar("actlet_request")
 
     def observe(self, event: Event) -> None:
         if type(event) is CallStarted:  # most events are these two, and `match` is slow
@@ -43,6 +43,9 @@ class SpanObserver:
                 self._call(event.record, event.run_id).enter()
         elif type(event) is not CallSettled:
             self._observe_other(event)
+        elif event.status == "ok":
+            # Other endings may be told in another task. The call's own then ends with its span.
+            self._records[event.record.id].leave()
         elif not event.record.attempts:
             self._call(event.record, event.run_id)
 
@@ -53,10 +56,11 @@ class SpanObserver:
                 self._records[event.record.id] = LazySpan(self._start_program, event, run)
             case events.ModelStarted():
                 span = LazySpan(self._start_request, event, run)
-                self._request.set((span, span.enter()))
+                self._request.set(span)
+                span.enter()
             case events.ModelFinished():
-                self._ended[id(event)], token = self._request.get()
-                detach(token)
+                self._ended[id(event)] = span = self._request.get()
+                span.leave()
             case events.RunStarted():
                 # It is never made current: a run may end in another task than it began in.
                 self._runs[event.run_id] = LazySpan(self._start_run, event, None)
@@ -86,7 +90,7 @@ class SpanObserver:
 
     def _call(self, record: CallRecord, run_id: str) -> LazySpan:
         parent = self._records.get(record.parent or "") or self._runs.get(run_id)
-        self._records[record.id] = span = CallSpan(self._start_call, record, parent)
+        self._records[record.id] = span = LazySpan(self._start_call, record, parent)
         return span
 
     def _start_run(self, parent: Context, event: events.RunStarted) -> Span:
