@@ -48,6 +48,7 @@ def main(config: dict[str, Any], confine: Callable[[], None] = lambda: None) -> 
         seal.apply()
         if not link.wait(warming.IDLE_SECONDS):
             rehearse()
+            warming.make_room()
         worker.run()
 
     control.sendall(wire.READY)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from . import wire
 from .link import Link
 from .program import Worker
+from .source import Source
 
 IDLE_SECONDS = 0.015
 """A worker that has had no program for this long rehearses, to copy its pages ahead of need."""
@@ -40,6 +41,12 @@ def rehearse(config: dict[str, Any], importable: Callable[[str], bool]) -> None:
     asyncio.gather = gather
     asyncio._set_running_loop(None)
     gc.collect(0)  # so that the real program is given the same memory
+
+
+def make_room() -> None:
+    """Take, and give back, the memory that parsing a long program needs."""
+    Source("\n".join([_PROGRAM.decode()] * 8))
+    gc.collect(0)
 
 
 def _stop(code: int) -> NoReturn:
