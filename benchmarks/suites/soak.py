@@ -101,6 +101,9 @@ async def soak(provider: str, count: int, timeout: float = 3.0):
             for n in numbers:
                 outcomes.update([await one(runtime, n)])
 
+        # gVisor keeps a host process for each address space that it has ever needed at once.
+        peak = f"import time\ntime.sleep({timeout / 3})\nreturn 1"
+        await asyncio.gather(*(runtime.execute(peak) for _ in range(limits.max_programs)))
         for part in (range(count // 10), range(count // 10, count)):
             numbers = iter(part)
             await asyncio.gather(*(work(numbers) for _ in range(AT_ONCE)))
