@@ -3,7 +3,9 @@ import contextvars
 import dataclasses
 import datetime
 import itertools
+import gc
 import threading
+import weakref
 import time
 
 import anyio
@@ -409,3 +411,21 @@ async def test_closing_the_runtime_cancels_a_running_program():
         await started.wait()
     result = await running
     assert (result.error.kind, result.calls[0].status) == ("cancelled", "cancelled")
+
+
+@pytest.mark.parametrize(
+    "ending", ["return 1", "1 / 0", "while True: pass", "import os; os._exit(0)"]
+)
+async def test_a_finished_program_is_freed_without_the_garbage_collector(ending):
+    """Or its results, up to max_transfer_bytes, would wait for a full collection."""
+    context = asyncio.Event()
+    alive = weakref.ref(context)
+    async with Runtime([add], limits=Limits(program_timeout=0.5)) as runtime:
+        await runtime.sandbox()
+        gc.disable()
+        try:
+            await runtime.execute(f"await actions.add(1, 2)\n{ending}", context=context)
+            del context
+            await eventually(lambda: alive() is None, 2)
+        finally:
+            gc.enable()

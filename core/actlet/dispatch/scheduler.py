@@ -6,7 +6,7 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 _TIME_SLICE = 0.002
 """How long calls that never suspend may run before the event loop gets a turn."""
@@ -26,6 +26,10 @@ class Ticket:
 
 
 T = TypeVar("T", bound=Ticket)
+
+
+def _closed(ticket: Ticket) -> NoReturn:
+    raise RuntimeError("The scheduler is closed.")
 
 
 class Scheduler(Generic[T]):
@@ -87,6 +91,8 @@ class Scheduler(Generic[T]):
         if self._timer:
             self._timer.cancel()
         self._timer, self._timer_at = None, -math.inf
+        # They refer to the owner, and that cycle would keep its results until a full collection.
+        self._run = self._expire = _closed
 
     def _may_start(self) -> bool:
         queue = self.queue

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from time import time
+from traceback import clear_frames
 
 import msgspec
 
@@ -77,6 +78,7 @@ async def run_job(
         result.staged = job.staged
     except ProgramFailed as failed:
         result.error = failed.failure
+        clear_frames(failed.__traceback__)  # the provider's frames form a cycle around the job
     except TimeoutError:
         result.error = Failure(
             "timeout", f"The program ran past program_timeout ({limits.program_timeout:g} s)."
