@@ -78,7 +78,9 @@ async def run_job(
         result.staged = job.staged
     except ProgramFailed as failed:
         result.error = failed.failure
-        clear_frames(failed.__traceback__)  # the provider's frames form a cycle around the job
+        # The provider's frames form cycles around the job, and so around its results.
+        clear_frames(failed.__traceback__)
+        failed.__traceback__ = None
     except TimeoutError:
         result.error = Failure(
             "timeout", f"The program ran past program_timeout ({limits.program_timeout:g} s)."
