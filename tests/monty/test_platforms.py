@@ -30,6 +30,7 @@ import anyio.to_thread, anyio._backends._asyncio, cyclopts, platformdirs, pydant
 import ctypes, shutil, subprocess, urllib.request, uuid
 sysconfig.get_paths()
 subprocess.signal = types.SimpleNamespace(**vars(subprocess.signal))
+shutil.os = types.SimpleNamespace(**vars(shutil.os))
 loop = asyncio.new_event_loop()
 sys.platform = platform
 for name in lacking:
