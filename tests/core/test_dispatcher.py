@@ -2,11 +2,11 @@ import asyncio
 import contextvars
 import dataclasses
 import datetime
-import itertools
 import gc
+import itertools
 import threading
-import weakref
 import time
+import weakref
 
 import anyio
 import pytest
