@@ -49,12 +49,28 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def encode(value: object, *, lossy: bool = False) -> tuple[bytes, Any]:
+def encode(value: object, *, lossy: bool = False, limit: int | None = None) -> tuple[bytes, Any]:
     """Return `value` as JSON, and as the Python value, nearly plain, that it was written from.
 
     The fast encoders change some values silently, so anything that they find suspect goes to
     `_checked`, which alone decides. `lossy` lets sets, bytes and non-string keys take a JSON form.
+    Raises InvalidValue, also if the JSON is over `limit`, the value of `max_result_bytes`.
     """
+    if limit is None:
+        return _encode(value, lossy)
+    try:
+        # Sized first: orjson reserves many times a string's length, and crashes if that fails.
+        size = len(msgspec.json.encode(value))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        size = 0
+    if size <= limit:
+        data, plain = _encode(value, lossy)
+        if (size := len(data)) <= limit:
+            return data, plain
+    raise InvalidValue(f"it is {size:,} bytes; max_result_bytes is {limit:,}.")
+
+
+def _encode(value: object, lossy: bool) -> tuple[bytes, Any]:
     try:
         try:
             plain, data = value, orjson.dumps(value, option=_PLAIN_ONLY)
@@ -79,11 +95,11 @@ def to_json(value: object) -> bytes:
     return encode(value)[0]
 
 
-def encode_typed(value: object, dump: Callable[..., Any]) -> tuple[bytes, Any]:
+def encode_typed(value: object, dump: Callable[..., Any], limit: int) -> tuple[bytes, Any]:
     """`encode` by the declared type's pydantic serialiser: a subclass's own fields stay out."""
     if isinstance(value, Iterator):  # reading it could block the event loop, or never end
-        return encode(value)
-    data, plain = encode(dump(value, mode="json"))
+        return encode(value, limit=limit)
+    data, plain = encode(dump(value, mode="json"), limit=limit)
     if b"null" in data and _may_hold_nan(kept := dump(value, mode="python")):
         _checked(kept, [], lossy=True, in_model=True)
     return data, plain

@@ -1,7 +1,10 @@
 """At each default limit: just under it works, and over it is refused by name."""
 
 import json
+import subprocess
+import sys
 
+import pydantic
 import pytest
 
 from actlet import Buffer, InvalidValue, Limits, Runtime, action
@@ -137,3 +140,38 @@ async def test_staged_calls_share_one_bound_on_elements():
 )
 def test_shape(text, expected):
     assert shape(text) == expected
+
+
+CAPPED_HOST = """
+import asyncio, resource, actlet
+
+@actlet.action(side_effect_level="read", replay_safe=True)
+async def text(size: int) -> list[str]:
+    return ["x" * size]
+
+async def main():
+    async with actlet.Runtime([text]) as runtime:
+        await runtime.sandbox()
+        resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+        for size in (2**27, 2**23):
+            print((await runtime.execute(f"len(await actions.text({size}))")).calls[0].status)
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
+def test_a_result_far_over_its_limit_is_refused_by_a_host_with_little_memory():
+    said = subprocess.check_output([sys.executable, "-c", CAPPED_HOST], text=True)
+    assert said.split() == ["invalid_result", "ok"]
+
+
+class Page(pydantic.BaseModel):
+    text: str
+
+
+@pytest.mark.parametrize("returns", [Page, {}])
+async def test_the_result_limit_holds_for_typed_results(returns):
+    page = action(lambda size: Page(text="x" * size), name="page", returns=returns, **READ)
+    async with Runtime([page], limits=Limits(max_result_bytes=100)) as runtime:
+        result = await runtime.execute("await actions.page(89)\nawait actions.page(90)")
+    assert [call.status for call in result.calls] == ["ok", "invalid_result"]

@@ -62,11 +62,11 @@ class Contract:
 
         return Validator(self.schema, self.incoming)
 
-    def dump(self, value: Any) -> tuple[bytes, Any]:
+    def dump(self, value: Any, limit: int) -> tuple[bytes, Any]:
         """`encode` a result in the form that the schema shows."""
         if self._convert:
-            return encode_typed(value, self._convert)
-        return encode(value, lossy=bool(self.lossy))
+            return encode_typed(value, self._convert, limit)
+        return encode(value, lossy=bool(self.lossy), limit=limit)
 
     def check_encoded(self, data: bytes, plain: Any) -> None:
         """`check`, for what `encode` returned. It decodes `data` only if it must."""

@@ -235,9 +235,7 @@ class Dispatcher:
     def _normalise(self, action: Action, value: object) -> msgspec.Raw:
         contract, limit = action.result, self._host.limits.max_result_bytes
         try:
-            data, plain = contract.dump(value) if contract else encode(value)
-            if len(data) > limit:
-                raise InvalidValue(f"it is {len(data):,} bytes; max_result_bytes is {limit:,}.")
+            data, plain = contract.dump(value, limit) if contract else encode(value, limit=limit)
             if contract:
                 contract.check_encoded(data, plain)
         except Exception as error:  # a serialiser or a computed field is host code too

@@ -84,11 +84,9 @@ def encode_inputs(inputs: Mapping[str, Any], limits: Limits) -> bytes:
     if not isinstance(inputs, Mapping):
         raise InvalidValue(f"inputs is a mapping of names, not {type(inputs).__name__}.")
     try:
-        encoded, _ = encode(inputs)
+        encoded, _ = encode(inputs, limit=limits.max_result_bytes)
     except InvalidValue as error:
         raise InvalidValue(f"inputs: {error}") from None
-    if len(encoded) > limits.max_result_bytes:
-        raise InvalidValue(f"inputs is over max_result_bytes ({limits.max_result_bytes:,}).")
     return encoded
 
 
