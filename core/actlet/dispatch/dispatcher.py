@@ -122,7 +122,9 @@ class Dispatcher:
                 self._scheduler.allow(call, self._patience)
                 await call.before_start(record)
             if action.retry and action.replay_safe:
-                value = await with_retries(self._attempt, call, action, self._timeout(action))
+                value = await with_retries(
+                    self._attempt, call, action, arguments, self._timeout(action)
+                )
             else:
                 value = await self._attempt(call, action, arguments)
             if not call.settled:
@@ -180,8 +182,7 @@ class Dispatcher:
                 raise TypeError(f'A policy answers "allow", "deny" or "ask", not {verdict!r}.')
         except Exception as error:
             logger.exception("The policy failed, so a call to %r is denied.", call.record.action)
-            self._settle(call, "denied", "The host's policy failed, so the call is denied.", error)
-            verdict = "deny"
+            raise Refusal("denied", "The host's policy failed, so the call is denied.") from error
         if verdict == "deny":
             raise Refusal("denied", "The host's policy denied the call.")
         call.phase = "waiting"

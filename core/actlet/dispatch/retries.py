@@ -14,7 +14,9 @@ from .calls import Call, Refusal
 Attempter = Callable[[Call, Action, dict[str, Any], float], Awaitable[Any]]
 
 
-async def with_retries(attempt: Attempter, call: Call, action: Action, timeout: float) -> Any:
+async def with_retries(
+    attempt: Attempter, call: Call, action: Action, arguments: dict[str, Any], timeout: float
+) -> Any:
     import tenacity
 
     retry = action.retry
@@ -35,10 +37,10 @@ async def with_retries(attempt: Attempter, call: Call, action: Action, timeout: 
         call.record.retried += (Attempt(started, time(), clip(told, 200), state.upcoming_sleep),)
 
     async def once() -> Any:
-        nonlocal started
+        nonlocal started, arguments
         started = time()
-        # The last attempt may have altered its arguments.
-        arguments = decode_bulk(call.record.arguments_json, action.binder.load)
+        if call.record.attempts:  # the last attempt may have altered its arguments
+            arguments = decode_bulk(call.record.arguments_json, action.binder.load)
         # The dispatcher's deadline ends a call for good, so it must come after this one and the
         # pause. A thread cannot be stopped, so a sync Action's timeout is final.
         try:
