@@ -56,6 +56,11 @@ class SandboxReport(msgspec.Struct, frozen=True, kw_only=True):
     def eligible(self) -> bool:
         return self.problem is None and not self.missing
 
+    @property
+    def why_refused(self) -> str:
+        """For a report that is not eligible."""
+        return self.problem or f"Its probe did not show: {', '.join(self.missing)}."
+
 
 class ProviderRefused(ActletError):
     """Raise this in a provider that cannot serve, with what the user can do about it."""

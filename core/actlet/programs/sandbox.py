@@ -92,8 +92,9 @@ class Sandbox:
         if report.problem:
             return report
         if report.missing:
-            problem = f"Its probe did not show: {', '.join(report.missing)}."
-            return replace(report, problem=problem, fix=report.fix or "Use another provider.")
+            return replace(
+                report, problem=report.why_refused, fix=report.fix or "Use another provider."
+            )
         strong_enough = _LEVELS[_LEVELS.index(self._isolation) :] if self._isolation else None
         if strong_enough and report.isolation not in strong_enough:
             return replace(

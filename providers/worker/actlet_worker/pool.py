@@ -122,8 +122,7 @@ class WorkerPool(ABC):
             raise ProgramFailed("cancelled", "The runtime was closed.")
         report = launching.result()
         if self._server is None:
-            problem = report.problem or f"Its probe did not show: {', '.join(report.missing)}."
-            raise ProviderRefused(problem, report.fix)
+            raise ProviderRefused(report.why_refused, report.fix)
         return self._server
 
     async def _new_server(self, limits: Limits) -> SandboxReport:
